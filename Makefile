@@ -8,13 +8,17 @@ RELEASE = build/venv
 PACKAGING = pyproject.toml $(wildcard setup.py MANIFEST.in)
 SOURCES = $(shell find proxy/h2scope -type f -not -name '*.pyc')
 
-.PHONY: demo test lint check-install bench soak fuzz peers clean
+.PHONY: demo test expected lint check-install bench soak fuzz peers clean
 
 demo: .venv/.package
 	.venv/bin/h2scope demo $(ARGS)
 
 test: .venv/.dev peers
 	.venv/bin/pytest --numprocesses=auto --dist=worksteal -rsfE $(ARGS)
+
+expected: .venv/.dev
+	rm -rf tests/expected
+	RECORD_EXPECTED=1 .venv/bin/pytest --quiet -m scene
 
 lint: .venv/.dev
 	.venv/bin/ruff check .

@@ -5,12 +5,16 @@ import os
 
 import pytest
 
+from tests.support import expected
 from tests.support.certs import Certs
 from tests.support.cli import RunningProxy
 from tests.support.consul import Consul
 from tests.support.etcd import Cluster, Etcd
+from tests.support.grpc_client import Client
 from tests.support.grpc_service import Service
+from tests.support.playback import Playback
 from tests.support.programs import MissingPeer
+from tests.support.watched import Watched
 
 
 def _skip_without_peer():
@@ -28,8 +32,13 @@ def pytest_runtest_setup():
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_call():
-    return (yield from _skip_without_peer())
+def pytest_runtest_call(item):
+    try:
+        yield from _skip_without_peer()
+        if item.get_closest_marker("scene") and not item.get_closest_marker("hypothesis"):
+            expected.check(item, Playback.made)
+    finally:
+        Playback.made.clear()
 
 
 @pytest.fixture
@@ -78,3 +87,27 @@ def consul(start):
 @pytest.fixture
 def service(start):
     return start(Service())
+
+
+@pytest.fixture
+def watch(start):
+    """`watch(upstream, rules=[...], **options)` gives a `Watched` proxy."""
+
+    def run(upstream, rules=(), **options):
+        proxy = start(Watched(upstream, **options))
+        for rule in rules:
+            proxy.add_rule(rule)
+        return proxy
+
+    return run
+
+
+@pytest.fixture
+def through(start, watch):
+    """Likewise, with a plaintext grpcio client of it."""
+
+    def connect(*args, options=(), **others):
+        proxy = watch(*args, **others)
+        return proxy, start(Client(proxy.address, options=options))
+
+    return connect

@@ -9,7 +9,7 @@ from h2scope.outputs.history import Archive, History
 from h2scope.state.cluster import Cluster, KeepAliveStream, Lease
 from h2scope.state.limits import Limits
 from h2scope.state.scope import Notice, Scope
-from tests.admin.samples import goaway, reset
+from tests.support.samples import goaway, reset
 
 BUDGET = 200_000
 

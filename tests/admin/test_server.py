@@ -15,8 +15,8 @@ from h2scope.outputs.history import History
 from h2scope.state.limits import Limits
 from h2scope.state.scope import Scope
 from h2scope.state.stream import Route, Stream
-from tests.admin.samples import reset
 from tests.support import net
+from tests.support.samples import reset
 
 
 @pytest.fixture

@@ -3,7 +3,9 @@ import pytest
 from h2scope import events
 from h2scope.dialects.consul import SUBSCRIBE, ConsulDialect
 from h2scope.wire import codes
-from tests.etcd.script import Http2Wire, Scene
+from tests.support.scene import Http2Wire, Scene
+
+pytestmark = pytest.mark.scene
 
 ABORTED = (codes.ABORTED, "subscription closed by server, client must reset state and resubscribe")
 

@@ -3,12 +3,12 @@
 import pytest
 
 from h2scope.wire import frames
-from tests.diagnosis.live import fails
 from tests.support import net
 from tests.support.consul import Consul
 from tests.support.grpc_service import ECHO
 from tests.support.hops import HAProxy
 from tests.support.waiting import wait_until
+from tests.support.watched import fails
 
 YAMUX_PING = b"\x04\x00\x02\x00\x01" + bytes(8)
 GRPC_OPENING = b"\x08" + frames.PREFACE + frames.settings({})

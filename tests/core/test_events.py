@@ -12,6 +12,8 @@ from tests.support import recordings
 from tests.support.playback import Playback
 from tests.support.strict_peer import OK, Conversation, message
 
+pytestmark = pytest.mark.scene
+
 WATCH = "/test.Service/Watch"
 
 

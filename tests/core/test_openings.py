@@ -5,6 +5,8 @@ import pytest
 from h2scope.wire import frames
 from tests.support.playback import Playback
 
+pytestmark = pytest.mark.scene
+
 PROXY_V2 = b"\r\n\r\n\x00\r\nQUIT\n\x21\x11\x00\x0c" + bytes(12)
 GET = b"GET /health?token=s3cret HTTP/1.1\r\nHost: etcd\r\n\r\n"
 FINE = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"

@@ -11,9 +11,9 @@ from h2scope.diagnosis.verdict import ProbeWish, Resolved, Verdict
 from h2scope.diagnosis.wishes import WishQueue
 from h2scope.state.limits import Limits
 from h2scope.state.scope import Scope
-from tests.etcd.script import Scene
 from tests.support.etcd_client import WATCH
 from tests.support.programs import ROOT
+from tests.support.scene import Scene
 
 
 def verdict(kind="connection-cut", summary="Cut.", **fields):
@@ -117,9 +117,9 @@ def test_bug_in_one_detector_costs_only_its_finding():
             return [verdict()]
 
     scene = Scene()
-    call = scene.dial().start(WATCH)
+    scene.dial().start(WATCH)
     diagnosis = Diagnosis(scene.scope, False, [Broken, Sound, Sound])
-    call.wire.connection.closed("upstream", "fin", scene.now)
+    scene.wires[0].connection.closed("upstream", "fin", scene.now)
     for notice in scene.scope.take_notices():
         diagnosis.on_notice(notice)
     list(diagnosis.sweep(scene.now))

@@ -2,12 +2,12 @@
 
 import pytest
 
-from tests.diagnosis.live import ends_tls, fails
 from tests.support import net, node
 from tests.support.etcd import Etcd, etcdctl, etcdctl_process, tls_flags
 from tests.support.etcd_client import RANGE, WATCH, EtcdClient
 from tests.support.grpc_service import STATUS
 from tests.support.protobuf import encode
+from tests.support.watched import ends_tls, fails
 
 
 @pytest.mark.parametrize("mode", ["plaintext", "terminated", "passthrough"])

@@ -5,14 +5,13 @@ import secrets
 import grpc
 import pytest
 
-from tests.diagnosis import scripted
-from tests.diagnosis.live import fails
-from tests.support import net, node
+from tests.support import net, node, scripted
 from tests.support.etcd import Etcd
 from tests.support.etcd_client import PUT, RANGE, EtcdClient
 from tests.support.grpc_service import COUNT, ECHO, QUIET, SIZED, STATUS
 from tests.support.hops import HAProxy, Nghttpx, Nginx
 from tests.support.protobuf import encode
+from tests.support.watched import fails
 
 SMALL_WINDOW = [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 65535)]
 

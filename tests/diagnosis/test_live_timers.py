@@ -5,7 +5,6 @@ import time
 
 import pytest
 
-from tests.diagnosis.live import fails
 from tests.support import net, node
 from tests.support.etcd_client import EtcdClient
 from tests.support.grpc_client import Client
@@ -13,6 +12,7 @@ from tests.support.grpc_service import CHAT, COUNT, ECHO, QUIET, SLOW, Service
 from tests.support.hops import HAProxy, Nghttpx, Nginx
 from tests.support.prometheus import Metrics
 from tests.support.waiting import wait_until
+from tests.support.watched import fails
 
 FAST_PINGS = [("grpc.keepalive_time_ms", 100), ("grpc.http2.max_pings_without_data", 0)]
 

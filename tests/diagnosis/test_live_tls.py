@@ -2,13 +2,13 @@
 
 import pytest
 
-from tests.diagnosis.live import ends_tls, fails
 from tests.support import net, node
 from tests.support.etcd import etcdctl, tls_flags
 from tests.support.etcd_client import STATUS
 from tests.support.grpc_client import Client
 from tests.support.grpc_service import ECHO, Service
 from tests.support.hops import HAProxy, Nginx
+from tests.support.watched import ends_tls, fails
 
 
 def call_fails(address, **options):

@@ -8,9 +8,11 @@ import pytest
 from h2scope.diagnosis.facts import EtcdFacts, EtcdStatus, Handshake, Http2, ProbeFacts, Rpc
 from h2scope.events import TlsFacts
 from h2scope.wire import codes, frames, grpc
-from tests.diagnosis import scripted
-from tests.etcd.script import Http2Wire, Scene
+from tests.support import scripted
 from tests.support.etcd_client import RANGE, WATCH
+from tests.support.scene import Http2Wire, Scene
+
+pytestmark = pytest.mark.scene
 
 CALL = "/shop.Cart/Add"
 TLS_PORT = ProbeFacts("a:2379", handshake=Handshake("tls", TlsFacts(mode="terminated")))
@@ -41,10 +43,7 @@ def hang_up_mutely(scene):
 
 
 def refuse_dial(scene):
-    connection = scene.connect().connection
-    connection.link.connected, connection.link.listener.last_connected_at = False, 0.0
-    connection.closed("upstream", "error", scene.now, "Connection refused")
-    scene.settle()
+    scene.connect(error="Connection refused")
 
 
 def cut_after(scene, seconds):
@@ -176,8 +175,7 @@ def test_reset_in_reply_to_the_first_write_after_a_long_silence():
     wire.read()
     scene.wait(400)
     wire.start(RANGE).ask({}, end=True)
-    wire.connection.closed("upstream", "reset", scene.now)
-    scene.settle()
+    wire.tell("closed", "upstream", "reset")
     assert scene.alarms == {"connection-cut"}
     assert "as soon as the client wrote after 6m40s of silence" in scene.finding("connection-cut").summary
 
@@ -329,8 +327,8 @@ def test_outage_that_ended_unseen_is_resolved_by_the_probe():
 def test_probe_tells_a_proxys_timer_from_its_backends_restart(facts, expected):
     scene = Scene()
     wire = scene.dial()
-    wire.connection.link.upstream.software = "nginx"
-    call = wire.start(CALL).ask({}).answer(b"")
+    call = wire.start(CALL).ask({})
+    wire.headers("upstream", call.id, {":status": "200", "content-type": "application/grpc", "server": "nginx"})
     scene.wait(60)
     call.reset("upstream", codes.INTERNAL_ERROR)
     answer_probe(scene, facts)
@@ -363,6 +361,5 @@ def test_calls_cut_by_the_proxys_own_stop_are_no_finding():
     scene = Scene()
     wire = scene.dial()
     wire.start(WATCH)
-    wire.connection.abort("fin", scene.now, "h2scope is stopping")
-    scene.settle()
+    wire.tell("abort", "fin", why="h2scope is stopping")
     assert not kinds(scene)

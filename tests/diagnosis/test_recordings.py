@@ -5,8 +5,11 @@ from dataclasses import replace
 
 import pytest
 
-from tests.etcd.script import Scene
 from tests.support import recordings
+from tests.support.playback import Playback
+from tests.support.scene import Scene
+
+pytestmark = pytest.mark.scene
 
 EXPECTED = {
     "streaming-tls-byte-191": ("consul-tls-byte", "certain"),
@@ -39,6 +42,15 @@ def played(name, upstream="10.0.0.1:18300", linger=3):
     scene.play(recordings.load(name).steps)
     scene.wait(linger)
     return scene
+
+
+@pytest.mark.parametrize("log_calls", [False, True])
+@pytest.mark.parametrize("name", recordings.names())
+def test_every_recording_passes_unchanged_and_is_logged_as_expected(name, log_calls):
+    playback = Playback(log_calls=log_calls)
+    wires = playback.play(recordings.load(name).steps)
+    playback.wait(15)
+    assert all(wire.byte_exact() for wire in wires.values())
 
 
 @pytest.mark.parametrize("name", EXPECTED)

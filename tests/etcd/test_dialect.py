@@ -6,9 +6,11 @@ from hypothesis import strategies as st
 
 from h2scope.dialects.etcd.api import METHODS
 from h2scope.dialects.etcd.http import route_of
-from tests.etcd.script import CLUSTER, MEMBER, Scene, header
 from tests.support.etcd_client import GRANT, KEEP_ALIVE, MEMBER_LIST, RANGE, STATUS, WATCH
 from tests.support.protobuf import encode
+from tests.support.scene import CLUSTER, MEMBER, Scene, header
+
+pytestmark = pytest.mark.scene
 
 
 @pytest.mark.parametrize("options", [{}, {"zipped": True}, {"piece": 1}, {"zipped": True, "piece": 7}])

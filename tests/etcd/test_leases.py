@@ -2,8 +2,10 @@
 
 import pytest
 
-from tests.etcd.script import CANCEL, Scene, header
 from tests.support.etcd_client import GRANT, KEEP_ALIVE, REVOKE, TIME_TO_LIVE
+from tests.support.scene import CANCEL, Scene, header
+
+pytestmark = pytest.mark.scene
 
 LEASE = 0x694D77AA9E38260F
 
@@ -34,7 +36,7 @@ def test_a_failed_stream_that_is_replaced_in_time_is_no_risk(scene, wire):
 
 def test_a_connection_that_goes_blind_may_still_be_renewing(scene, wire):
     wire.keep_alive(LEASE, 60).ask({1: LEASE})
-    scene.wires[0].connection.lose_sight("upstream", "a gap", scene.now)
+    wire.tell("lose_sight", "upstream", "a gap")
     scene.wait(55)
     assert kinds(scene) == set()
 

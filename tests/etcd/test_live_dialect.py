@@ -3,9 +3,9 @@
 import grpc
 import pytest
 
-from tests.etcd.live import alarms, fails, finding
 from tests.support.etcd import Etcd, etcdctl
 from tests.support.etcd_client import COMPACT, GRANT, MEMBER_LIST, PUT, RANGE, TXN, WATCH, EtcdClient
+from tests.support.etcd_live import alarms, fails, finding
 from tests.support.protobuf import encode
 
 

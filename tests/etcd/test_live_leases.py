@@ -6,9 +6,9 @@ from itertools import cycle
 
 import grpc
 
-from tests.etcd.live import alarms, fails, finding, one_listener_a_member, words
 from tests.support.etcd import etcdctl
 from tests.support.etcd_client import STATUS, TIME_TO_LIVE, EtcdClient
+from tests.support.etcd_live import alarms, fails, finding, one_listener_a_member, words
 from tests.support.protobuf import Message, encode
 from tests.support.waiting import wait_until
 

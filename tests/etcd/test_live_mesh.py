@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.etcd.live import alarms, finding
 from tests.support.etcd_client import KEEP_ALIVE
+from tests.support.etcd_live import alarms, finding
 from tests.support.node import election
 from tests.support.waiting import wait_until
 

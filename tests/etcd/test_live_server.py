@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pytest
 
-from tests.etcd.live import alarms, fails, finding, one_listener_a_member, probe, wait_for_no_leader, words
 from tests.support import net
 from tests.support.etcd import Cluster, Etcd, etcdctl, etcdctl_process
 from tests.support.etcd_client import STATUS, EtcdClient
+from tests.support.etcd_live import alarms, fails, finding, one_listener_a_member, probe, wait_for_no_leader, words
 from tests.support.waiting import wait_until
 
 SERVER_KINDS = {"upstream-hung", "upstream-frozen", "no-leader"}

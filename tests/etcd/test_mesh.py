@@ -2,9 +2,11 @@
 
 import pytest
 
-from tests.etcd.script import Scene, header
 from tests.support import recordings
 from tests.support.etcd_client import WATCH
+from tests.support.scene import Scene, header
+
+pytestmark = pytest.mark.scene
 
 KIND = "goaway-dropped-streams"
 

@@ -6,8 +6,10 @@ import pytest
 
 from h2scope.diagnosis.etcd.judge import judge_etcd
 from h2scope.diagnosis.facts import EtcdFacts, EtcdMember, EtcdStatus, Http2, Page, ProbeFacts, Rpc
-from tests.etcd.script import CLUSTER, Scene, header
 from tests.support.etcd_client import MEMBER_LIST, PUT, RANGE, STATUS, WATCH
+from tests.support.scene import CLUSTER, Scene, header
+
+pytestmark = pytest.mark.scene
 
 SERVER_KINDS = {"upstream-hung", "upstream-frozen", "no-leader"}
 NO_LEADER = "etcdserver: no leader"

@@ -18,8 +18,8 @@ from h2scope.explain.logs import LogStats, read_events
 from h2scope.explain.reading import Reading
 from h2scope.explain.render import Renderer
 from h2scope.explain.selection import Selection
-from tests.explain.builders import RANGE, Log
 from tests.support.cli import EXECUTABLE, h2scope
+from tests.support.logs import RANGE, Log
 
 VERSION_1 = Path(__file__).with_name("version-1")
 

@@ -13,9 +13,9 @@ from h2scope.explain.capture import replay
 from h2scope.explain.reading import Reading
 from h2scope.explain.render import Renderer
 from h2scope.wire import frames
-from tests.explain.builders import START
-from tests.explain.captures import ACK, LINKS, RST, SYN, V4, V6, Tcp, in_order_of_arrival, pcap, pcapng, segments
 from tests.support import recordings
+from tests.support.logs import START
+from tests.support.pcap import ACK, LINKS, RST, SYN, V4, V6, Tcp, in_order_of_arrival, pcap, pcapng, segments
 from tests.support.playback import Playback
 from tests.support.recordings import Step
 

@@ -6,7 +6,7 @@ import pytest
 
 from h2scope import events
 from h2scope.explain.reading import Reading
-from tests.explain.builders import RANGE, Log
+from tests.support.logs import RANGE, Log
 
 
 def hop_faults(account):

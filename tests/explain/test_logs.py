@@ -8,7 +8,7 @@ from h2scope import events
 from h2scope.config.errors import ConfigError
 from h2scope.explain import sources
 from h2scope.explain.logs import LONGEST_LINE, LogStats, read_events
-from tests.explain.builders import Log
+from tests.support.logs import Log
 
 STAMP = b"2027-01-15T08:00:00.123456789Z"
 

@@ -5,6 +5,8 @@ import pytest
 from h2scope.wire import frames
 from tests.support.playback import Playback
 
+pytestmark = pytest.mark.scene
+
 
 @pytest.fixture(params=[b"opaque!!", b"\x16\x03\x01\x00\x03abc"], ids=["opaque", "tls"])
 def hello(request):

@@ -18,6 +18,8 @@ from tests.support.playback import Playback
 from tests.support.strict_peer import OK, Conversation
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.scene
+
 ONCE = f"  - {{name: once, match: {{method: {ECHO}}}, times: 1, do: {{status: {{code: ABORTED}}}}}}\n"
 CUT_CHATS = f"  - {{name: cut, match: {{method: {CHAT}}}, at: now, do: {{rst_stream: {{code: 11}}}}}}\n"
 

@@ -10,6 +10,8 @@ from h2scope.wire import frames
 from tests.support.playback import Playback
 from tests.support.strict_peer import GRPC_RESPONSE, OK, Conversation, StrictPeer, message, request_headers
 
+pytestmark = pytest.mark.scene
+
 VICTIM, OTHER = "/test.Service/Victim", "/test.Service/Other"
 
 

@@ -8,6 +8,8 @@ import pytest
 from tests.support.playback import Playback
 from tests.support.strict_peer import GRPC_RESPONSE, Conversation, StrictPeer, message, request_headers
 
+pytestmark = pytest.mark.scene
+
 SEEDS = range(int(os.environ.get("MODEL_SEEDS", 120)))
 METHODS = ["/test.S/A", "/test.S/B", "/etcdserverpb.KV/Put", "/test.S/Untouched"]
 STREAM_MOMENTS = ["request", "response", "trailers", "now", {"age": "30ms"}, {"idle": "10ms"}]

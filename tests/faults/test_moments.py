@@ -5,6 +5,8 @@ import pytest
 from tests.support.playback import Playback
 from tests.support.strict_peer import OK, Conversation, message
 
+pytestmark = pytest.mark.scene
+
 RESET = {"rst_stream": {"code": "INTERNAL_ERROR"}}
 WATCH = "/test.Service/Watch"
 

@@ -17,8 +17,7 @@ from h2scope.state.scope import Scope
 from h2scope.state.units import parse_duration, parse_rate, parse_size
 from h2scope.wire import first_bytes, frames, grpc, tls
 from h2scope.wire.headers import HeaderDecoder, literal_block
-from tests.explain import captures
-from tests.support import recordings
+from tests.support import pcap, recordings
 from tests.support.playback import Playback
 from tests.support.programs import ROOT
 from tests.support.strict_peer import GRPC_RESPONSE, request_headers
@@ -138,8 +137,8 @@ def _conversations():
 
 
 def _captures():
-    tcp = captures.segments(recordings.load("consul/subscribe-aborted-191").steps)
-    return [captures.pcap(tcp), captures.pcapng(tcp)]
+    tcp = pcap.segments(recordings.load("consul/subscribe-aborted-191").steps)
+    return [pcap.pcap(tcp), pcap.pcapng(tcp)]
 
 
 def _files(folder, pattern):

@@ -7,9 +7,9 @@ import pytest
 from playwright.sync_api import expect
 
 from h2scope.wire import codes
-from tests.page.scripted import PUT, RANGE, WATCH, Stage
 from tests.support import etcd_client, net
 from tests.support.etcd_client import EtcdClient
+from tests.support.page_traffic import PUT, RANGE, WATCH, Stage
 from tests.support.waiting import wait_until
 
 

@@ -4,8 +4,8 @@ from playwright.sync_api import expect
 
 from h2scope import events
 from h2scope.page.report import write_report
-from tests.admin.samples import reset
-from tests.page.scripted import HOSTILE, HOSTILE_AS_SHOWN
+from tests.support.page_traffic import HOSTILE, HOSTILE_AS_SHOWN
+from tests.support.samples import reset
 
 
 def stamped(event, second, proxy="p", conn=1):

@@ -4,8 +4,8 @@ import pytest
 from playwright.sync_api import expect
 
 from h2scope.config.rules import parse_rules
-from tests.page.scripted import HOSTILE_AS_SHOWN, WATCH, Stage
 from tests.support.cli import h2scope
+from tests.support.page_traffic import HOSTILE_AS_SHOWN, WATCH, Stage
 
 
 def address(view, stage, folder):

@@ -12,7 +12,7 @@ from h2scope.probe.etcd import parse_members, parse_status, parse_v2_members
 from h2scope.probe.report import checklist_lines, report_of
 from h2scope.probe.runner import probe
 from h2scope.wire import frames
-from tests.diagnosis import scripted
+from tests.support import scripted
 
 SETTINGS = frames.settings({})
 PONG = frames.frame(frames.PING, frames.ACK, 0, b"h2scope\0")

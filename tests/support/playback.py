@@ -2,6 +2,7 @@
 
 import json
 import math
+from typing import ClassVar
 
 from h2scope.config.rules import parse_rules
 from h2scope.connection.core import Connection
@@ -18,7 +19,10 @@ def other(side):
 
 
 class Playback:
-    """One proxy with one listener. `options` go to `Scope`."""
+    """One proxy, with one listener at first. `options` go to `Scope`."""
+
+    # Every one that the current test has made, for `expected`.
+    made: ClassVar[list["Playback"]] = []
 
     def __init__(self, *rules, seed=None, may_probe=False, **options):
         self.now = START
@@ -29,14 +33,15 @@ class Playback:
         self.wires = []
         self.log = []
         self._swept_at = self.now
+        Playback.made.append(self)
         if rules:
             self.arm(*rules, seed=seed)
 
-    def connect(self, address="127.0.0.1:50000"):
+    def connect(self, address="127.0.0.1:50000", error=None):
+        """With an `error`, the upstream cannot be dialled."""
         wire = Wire(self, Connection(self.scope, self.scope.add_link(self.listener, address, self.now), self.rules))
         self.wires.append(wire)
-        wire.connection.connected(self.now)
-        self.settle()
+        wire.tell("closed", "upstream", "error", error=error) if error else wire.tell("connected")
         return wire
 
     def arm(self, *rules, seed=None):
@@ -116,7 +121,11 @@ class Wire:
         self._playback.settle() if generation == self._playback.rules.generation else self._playback._rules_changed()
 
     def close(self, side, how="fin"):
-        self.connection.closed(side, how, self._playback.now)
+        self.tell("closed", side, how)
+
+    def tell(self, what, *arguments, **options):
+        """Call a method of the `Connection`, with the time."""
+        getattr(self.connection, what)(*arguments, now=self._playback.now, **options)
         self._playback.settle()
 
     def take(self, side):

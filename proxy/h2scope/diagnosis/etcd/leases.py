@@ -58,7 +58,7 @@ class LeaseAtRisk(Detector):
         self._reported = at_risk
 
     def _verdict(self, group: _Group, leases: set[Lease], now: float) -> Verdict:
-        lease = min(leases, key=lambda lease: (lease.expires_at < now, lease.expires_at))
+        lease = min(leases, key=lambda lease: (lease.expires_at < now, lease.expires_at, lease.id))
         left = lease.expires_at - now
         outlook = f"runs out in {format_duration(left)}" if left > 0 else "may have run out"
         evidence = _history(lease, now)

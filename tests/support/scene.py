@@ -55,8 +55,7 @@ class Http2Wire:
     """Both ends of one HTTP/2 connection."""
 
     def __init__(self, scene, wire):
-        self.scene, self.link, self.send, self._close = scene, wire.link, wire.send, wire.close
-        self.connection = wire.connection
+        self.scene, self.link, self.send, self.tell, self._close = scene, wire.link, wire.send, wire.tell, wire.close
         self._encoders = {"client": hpack.Encoder(), "upstream": hpack.Encoder()}
         self._ids = count(1, 2)
 
@@ -127,7 +126,7 @@ class Exchange:
             self.wire.headers("upstream", self.id, self._response_head)
             self._response_head = {}
         body = fields if isinstance(fields, bytes) else encode(fields)
-        message = b"\1" + framed(gzip.compress(body))[1:] if zipped else framed(body)
+        message = b"\1" + framed(gzip.compress(body, 0, mtime=0))[1:] if zipped else framed(body)
         for at in range(0, len(message), piece):
             self._data("upstream", message[at : at + piece])
         return self

@@ -1,8 +1,5 @@
 """Frames for peers that no real library would send."""
 
-import contextlib
-import ssl
-
 import hpack
 
 from h2scope.wire import frames, grpc
@@ -34,8 +31,12 @@ def status(stream, code, message=""):
 
 
 def client_hello(alpn):
-    context, sent = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), ssl.MemoryBIO()
-    context.set_alpn_protocols(alpn)
-    with contextlib.suppress(ssl.SSLWantReadError):
-        context.wrap_bio(ssl.MemoryBIO(), sent, server_hostname="server.test").do_handshake()
-    return sent.read()
+    """Written out, since OpenSSL's own differs from one version to the next."""
+
+    def vector(length_size, content):
+        return len(content).to_bytes(length_size, "big") + content
+
+    name = b"\0\0" + vector(2, vector(2, b"\0" + vector(2, b"server.test")))
+    protocols = b"\0\x10" + vector(2, vector(2, b"".join(vector(1, each.encode()) for each in alpn)))
+    hello = b"\3\3" + bytes(33) + vector(2, b"\x13\1") + vector(1, b"\0") + vector(2, name + protocols)
+    return b"\x16\3\1" + vector(2, b"\1" + vector(3, hello))

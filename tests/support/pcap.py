@@ -4,7 +4,7 @@ import ipaddress
 import struct
 from dataclasses import dataclass, replace
 
-from tests.explain.builders import START
+from tests.support.logs import START
 
 FIN, SYN, RST, ACK = 1, 2, 4, 16
 V4, V6 = ("10.0.0.1", "10.0.0.2"), ("fd00::1", "fd00::2")

@@ -1,3 +1,0 @@
-from tests.diagnosis.conftest import through, watch
-
-__all__ = ["through", "watch"]
