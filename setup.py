@@ -14,7 +14,7 @@ HOT_MODULES = [
     "connection/messages.py",
     "connection/scanner.py",
     "dialects/etcd/readers.py",
-    "faults/gate.py",
+    "connection/gate.py",
     "relay/leg.py",
     "relay/pair.py",
     "relay/pump.py",

@@ -28,10 +28,10 @@ from h2scope.config.load import load_config
 from h2scope.config.options import run_options
 from h2scope.config.rules import load_rules, parse_rules
 from h2scope.events import EVENT_TYPES, Event, Finding
-from h2scope.faults.armed import ArmedRule
-from h2scope.faults.book import RuleRefused
-from h2scope.faults.model import RuleFile
 from h2scope.outputs.terminal import Terminal
+from h2scope.rules.armed import ArmedRule
+from h2scope.rules.book import RuleRefused
+from h2scope.rules.model import RuleFile
 
 __all__ = ["ConfigError", "EventTimeout", "Proxy", "Rule", "describe"]
 

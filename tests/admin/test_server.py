@@ -10,8 +10,9 @@ from h2scope.admin import exchange, feed, server, views
 from h2scope.admin.context import AdminContext
 from h2scope.admin.pacer import Pacer
 from h2scope.diagnosis.dispatcher import Diagnosis
-from h2scope.faults.book import RuleBook
+from h2scope.dialects.registry import MESSAGES
 from h2scope.outputs.history import History
+from h2scope.rules.book import RuleBook
 from h2scope.state.limits import Limits
 from h2scope.state.scope import Scope
 from h2scope.state.stream import Route, Stream
@@ -25,7 +26,7 @@ def context():
         return b"# padding\n" * 2_000_000
 
     scope = Scope("p", Limits(history=100_000))
-    parts = RuleBook(scope, "api"), Diagnosis(scope, may_probe=False), History(scope)
+    parts = RuleBook(scope, "api", MESSAGES), Diagnosis(scope, may_probe=False), History(scope)
     return AdminContext(scope, *parts, render_metrics, lambda: 10.0, None, True, lambda: None)
 
 

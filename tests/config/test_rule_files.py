@@ -8,7 +8,7 @@ import yaml
 from h2scope.config.errors import ConfigError
 from h2scope.config.rules import SCENARIOS, load_rules, parse_rules, rules_as_json, scenario_names
 from h2scope.config.schema import rule_file_schema
-from h2scope.faults import model
+from h2scope.rules.faults import base
 
 PLAIN = """\
 version: 1
@@ -145,11 +145,11 @@ def test_the_schema_and_the_loader_agree_on_which_fault_works_when():
         "truncate": {"bytes": 1}, "set": {"header.revision": 1}, "settings": {"max_concurrent_streams": 1},
         "prepend": {"hex": "03"},
     }  # fmt: skip
-    for fault in model.FAULTS:
-        for moment in model.MOMENTS:
+    for fault in base.FAULTS:
+        for moment in base.MOMENTS:
             if (fault, moment) == ("set", "request_message"):
                 continue
-            at = {moment: "1s"} if moment in model.TIMED_MOMENTS else moment
+            at = {moment: "1s"} if moment in base.TIMED_MOMENTS else moment
             document = {"rules": [{"at": at, "do": {fault: arguments.get(fault, {})}}]}
             try:
                 loads = bool(parse_rules(json.dumps(document).encode(), "a"))
@@ -162,7 +162,7 @@ def test_the_schema_and_the_loader_agree_on_which_fault_works_when():
 
 def test_a_stored_version_1_file_opens_whole():
     rule_file = load_rules(STORED / "rules-v1.yaml")
-    assert {fault.name for rule in rule_file.rules for fault in rule.do} == set(model.FAULTS)
+    assert {fault.name for rule in rule_file.rules for fault in rule.do} == set(base.FAULTS)
     first = rule_file.rules[0]
     assert (rule_file.seed, first.after.seconds, first.for_, first.skip, first.every) == (7, 1, 90, 1, 2)
     assert (first.probability, first.times, first.per, first.match.headers) == (

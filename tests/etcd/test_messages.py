@@ -4,11 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from h2scope.dialects.registry import message_types
+from h2scope.dialects.etcd.api import METHODS
 from tests.support.etcd_client import MEMBER_LIST, PUT, RANGE, STATUS, TIME_TO_LIVE, TXN, WATCH
 from tests.support.protobuf import Message, encode
 
-REQUESTS, RESPONSES = message_types(response=False), message_types(response=True)
+REQUESTS, RESPONSES = ({method: both[side] for method, both in METHODS.items()} for side in (0, 1))
+
 HEADER = {1: 11, 2: 22, 3: 5, 4: 2}
 
 

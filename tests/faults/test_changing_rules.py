@@ -6,8 +6,8 @@ import grpc
 import pytest
 
 from h2scope.config.rules import parse_rules
-from h2scope.faults.book import API_LIFETIME
-from h2scope.faults.from_events import rule_file_text, rule_text
+from h2scope.rules.book import API_LIFETIME
+from h2scope.rules.from_events import rule_file_text, rule_text
 from tests.support import recordings
 from tests.support.cli import h2scope
 from tests.support.etcd_client import EtcdClient

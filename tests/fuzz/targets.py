@@ -8,10 +8,11 @@ from h2scope.config.address import parse_address
 from h2scope.config.errors import ConfigError
 from h2scope.config.load import load_config
 from h2scope.config.rules import SCENARIOS, parse_rules
-from h2scope.dialects.registry import message_types
+from h2scope.dialects.etcd.api import METHODS
+from h2scope.dialects.registry import MESSAGES
 from h2scope.explain.reading import Reading
-from h2scope.faults.book import RuleBook, RuleRefused
-from h2scope.faults.from_events import rule_file_text
+from h2scope.rules.book import RuleBook, RuleRefused
+from h2scope.rules.from_events import rule_file_text
 from h2scope.state.limits import InspectionError, Limits
 from h2scope.state.scope import Scope
 from h2scope.state.units import parse_duration, parse_rate, parse_size
@@ -25,7 +26,7 @@ from tests.support.strict_peer import GRPC_RESPONSE, request_headers
 SCRATCH = tempfile.TemporaryDirectory()
 SEPARATOR = b"\xf0\x9f\x92\x94"
 SIDES = ("client", "upstream")
-READ_METHODS = [*message_types(True), "/subscribe.StateChangeSubscription/Subscribe"]
+READ_METHODS = [*METHODS, "/subscribe.StateChangeSubscription/Subscribe"]
 FAULTS = [
     {"at": "request_message", "match": {"key": "job"}, "every": 2, "do": {"set": {"key": "k"}}},
     {"at": "response_message", "every": 5, "do": [{"delay": {"duration": "1ms"}}, "drop"]},
@@ -70,7 +71,7 @@ def messages(data):
         wire.send(side, frames.header_frames(1, block, False, 16_384))
     for number, body in enumerate(data[1:].split(SEPARATOR)):
         wire.send(SIDES[number & 1], frames.data_frame(1, grpc.message(body), False))
-    if kind := message_types(True).get(method):
+    if kind := METHODS.get(method, (None, None))[1]:
         kind.keys(data)
         with contextlib.suppress(ValueError):
             value = kind.parse_value("header.raft_term", "9")
@@ -106,7 +107,7 @@ def small_values(data):
 
 def rule_files(data):
     with contextlib.suppress(ConfigError, RuleRefused):
-        RuleBook(Scope(""), "api").add(parse_rules(data, "rules.yaml"), 0.0)
+        RuleBook(Scope(""), "api", MESSAGES).add(parse_rules(data, "rules.yaml"), 0.0)
 
 
 def _as_file(data):

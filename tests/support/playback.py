@@ -7,7 +7,8 @@ from typing import ClassVar
 from h2scope.config.rules import parse_rules
 from h2scope.connection.core import Connection
 from h2scope.diagnosis.dispatcher import Diagnosis
-from h2scope.faults.book import RuleBook
+from h2scope.dialects.registry import MESSAGES
+from h2scope.rules.book import RuleBook
 from h2scope.state.scope import Scope
 
 SIDES = ("client", "upstream")
@@ -28,7 +29,7 @@ class Playback:
         self.now = START
         self.scope = Scope("test", **options)
         self.listener = self.scope.add_listener("default", "127.0.0.1:12379", "127.0.0.1:2379")
-        self.rules = RuleBook(self.scope, "api")
+        self.rules = RuleBook(self.scope, "api", MESSAGES)
         self.diagnosis = Diagnosis(self.scope, may_probe)
         self.wires = []
         self.log = []

@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 from h2scope.diagnosis.dispatcher import Diagnosis
-from h2scope.faults.book import RuleBook
 from h2scope.outputs.history import History
+from h2scope.rules.book import RuleBook
 from h2scope.state.scope import Scope
 
 

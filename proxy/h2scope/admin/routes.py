@@ -18,9 +18,9 @@ from h2scope.admin.pacer import Pacer
 from h2scope.admin.renewals import Renewals
 from h2scope.config.errors import ConfigError
 from h2scope.config.rules import parse_rules
-from h2scope.faults.book import RuleRefused
-from h2scope.faults.from_events import rule_text
 from h2scope.page.document import live_page
+from h2scope.rules.book import RuleRefused
+from h2scope.rules.from_events import rule_text
 
 HTML = "text/html; charset=utf-8"
 PROMETHEUS = "text/plain; version=0.0.4; charset=utf-8"

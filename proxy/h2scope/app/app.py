@@ -20,7 +20,7 @@ from h2scope.config.errors import ConfigError
 from h2scope.config.model import Config
 from h2scope.diagnosis.dispatcher import Diagnosis
 from h2scope.diagnosis.verdict import ProbeWish
-from h2scope.faults.book import RuleBook
+from h2scope.dialects.registry import MESSAGES
 from h2scope.outputs.history import History
 from h2scope.outputs.log import EventLog
 from h2scope.outputs.metrics import Metrics
@@ -31,6 +31,7 @@ from h2scope.probe.runner import run_wish
 from h2scope.relay import sockets
 from h2scope.relay.reactor import Reactor
 from h2scope.relay.server import Server
+from h2scope.rules.book import RuleBook
 from h2scope.state.scope import Notice, Scope
 from h2scope.version import VERSION
 
@@ -49,7 +50,7 @@ class App:
             config.name or socket.gethostname(), config.limits, config.log_calls, config.log_keys
         )
         scope.clock_offset = time.time() - monotonic()
-        self.rules = RuleBook(scope, config.fault_mode)
+        self.rules = RuleBook(scope, config.fault_mode, MESSAGES)
         self.diagnosis = Diagnosis(scope, may_probe=not config.no_probe)
         self.log = EventLog(scope)
         # Called on the loop with every event, so they must not block.

@@ -9,8 +9,8 @@ import trio
 from h2scope.config.document import read_file
 from h2scope.config.errors import ConfigError
 from h2scope.config.rules import locate_rules, parse_rules
-from h2scope.faults.book import RuleBook, RuleRefused
-from h2scope.faults.model import RuleFile
+from h2scope.rules.book import RuleBook, RuleRefused
+from h2scope.rules.model import RuleFile
 
 
 class RuleFiles:

@@ -42,7 +42,8 @@ def _on_running_proxy(function: Callable[..., None]) -> Callable[..., None]:
 def check(ctx: click.Context, files: tuple[str, ...]) -> None:
     """Say whether rule files load, and what they hold."""
     from h2scope.config.rules import load_rules
-    from h2scope.faults.book import RuleBook, RuleRefused, moment_text
+    from h2scope.dialects.registry import MESSAGES
+    from h2scope.rules.book import RuleBook, RuleRefused, moment_text
     from h2scope.state.scope import Scope
     from h2scope.state.units import counted
 
@@ -50,7 +51,7 @@ def check(ctx: click.Context, files: tuple[str, ...]) -> None:
     for name in files:
         try:
             rule_file = load_rules(name)
-            RuleBook(Scope(""), "files").load({name: rule_file}, 0.0)
+            RuleBook(Scope(""), "files", MESSAGES).load({name: rule_file}, 0.0)
         except (ConfigError, RuleRefused) as error:
             click.echo(f"h2scope: {printable(str(error))}", err=True)
             failed = True
@@ -91,7 +92,7 @@ def scenarios(name: str | None) -> None:
 def from_log(log: str) -> None:
     """Print a rule file that makes a log's failures happen again."""
     from h2scope.explain.logs import LogStats, read_events
-    from h2scope.faults.from_events import rule_file_text
+    from h2scope.rules.from_events import rule_file_text
 
     stats = LogStats()
     text = rule_file_text(read_events(log, stats), log)

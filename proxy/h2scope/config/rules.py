@@ -12,8 +12,11 @@ from h2scope.config.convert import convert, convert_value, mapping, unknown_key
 from h2scope.config.document import Node, parse_document, read_file
 from h2scope.config.errors import ConfigError, did_you_mean
 from h2scope.config.fields import type_of
-from h2scope.faults import model
-from h2scope.faults.checks import first_problem
+from h2scope.dialects.registry import MESSAGES
+from h2scope.rules import model
+from h2scope.rules.checks import first_problem
+from h2scope.rules.faults.base import FAULTS, MOMENTS, TIMED_MOMENTS, BaseFault
+from h2scope.rules.faults.messages import Set
 from h2scope.state.units import Duration
 
 SCENARIOS = Path(__file__).parent.parent / "scenarios"
@@ -61,28 +64,28 @@ def parse_rules(content: bytes, source: str) -> model.RuleFile:
         return model.RuleFile(rules=[])
     if isinstance(root.value, list):
         raise root.error("a rule file begins with `rules:`, and its list of rules comes under that")
-    hooks = {model.Rule: _rule}
+    hooks = {model.RuleSpec: _rule}
     rule_file = convert(root, model.RuleFile, "the rule file", hooks)
     listed = root.value["rules"]
     nodes = listed.value if isinstance(listed.value, list) else [listed]
-    rules: dict[str, model.Rule] = {}
+    rules: dict[str, model.RuleSpec] = {}
     for number, (rule, node) in enumerate(zip(rule_file.rules, nodes, strict=False), 1):
         rule = msgspec.structs.replace(rule, name=rule.name or _default_name(rule, source, number))
         if rule.name in rules:
             raise node.error(f"the rule name {rule.name!r} is used twice")
-        if problem := first_problem(rule):
+        if problem := first_problem(rule, MESSAGES):
             raise ConfigError(f"{node.key_places.get(problem[0], node.where)}: rule {rule.name!r}: {problem[1]}")
         rules[rule.name] = rule
     return msgspec.structs.replace(rule_file, rules=list(rules.values()))
 
 
-def _default_name(rule: model.Rule, source: str, number: int) -> str:
+def _default_name(rule: model.RuleSpec, source: str, number: int) -> str:
     return f"{Path(source).stem or 'rule'}-{rule.do[0].name if rule.do else 'rule'}-{number}"
 
 
-def _rule(node: Node, _: str) -> model.Rule:
-    hooks = {model.Moment: _moment, model.After: _after, model.Fault: _fault}
-    rule = convert(node, model.Rule, "a rule", hooks)
+def _rule(node: Node, _: str) -> model.RuleSpec:
+    hooks = {model.Moment: _moment, model.After: _after, BaseFault: _fault}
+    rule = convert(node, model.RuleSpec, "a rule", hooks)
     if rule.name and not (_NAME.fullmatch(rule.name) and rule.name.isprintable()):
         raise node.value["name"].error("a rule's name is at most 100 printable characters, with no slash")
     # An emptied list must not come to mean "everything".
@@ -108,12 +111,12 @@ def _duration(node: Node, name: str) -> Any:
 def _moment(node: Node, name: str) -> model.Moment:
     written, argument = _only_key(node, name, "`at` takes one moment, such as `request` or `{age: 30s}`")
     moment = written.lower()
-    if moment not in model.MOMENTS:
-        raise node.error(f"{written!r} is not a moment; {did_you_mean(written, model.MOMENTS)}")
-    if (moment in model.TIMED_MOMENTS) != (argument.value is not None):
-        form = f"{{{moment}: 30s}}" if moment in model.TIMED_MOMENTS else moment
+    if moment not in MOMENTS:
+        raise node.error(f"{written!r} is not a moment; {did_you_mean(written, MOMENTS)}")
+    if (moment in TIMED_MOMENTS) != (argument.value is not None):
+        form = f"{{{moment}: 30s}}" if moment in TIMED_MOMENTS else moment
         raise node.error(f"write this moment as `at: {form}`")
-    seconds = _duration(argument, moment) if moment in model.TIMED_MOMENTS else 0.0
+    seconds = _duration(argument, moment) if moment in TIMED_MOMENTS else 0.0
     if moment.endswith("idle") and seconds == 0:
         raise node.error(f"`{moment}` must be more than 0s")
     return model.Moment(name=moment, seconds=seconds)
@@ -128,15 +131,15 @@ def _after(node: Node, name: str) -> model.After:
     return model.After(rule=convert_value(argument, type_of(str), key, {}))
 
 
-def _fault(node: Node, name: str) -> model.Fault:
+def _fault(node: Node, name: str) -> BaseFault:
     hint = "each entry of `do` is one fault; for several, write a list, and indent a fault's arguments under it"
     written, arguments = _only_key(node, name, hint)
-    fault = model.FAULTS.get(written.lower().replace("-", "_"))
+    fault = FAULTS.get(written.lower().replace("-", "_"))
     if fault is None:
         where = node.key_places.get(written, node.where)
-        raise ConfigError(f"{where}: {written!r} is not a fault; {did_you_mean(written, model.FAULTS)}")
-    if fault is model.Set:
-        return model.Set(values=_field_values(arguments, ""))
+        raise ConfigError(f"{where}: {written!r} is not a fault; {did_you_mean(written, FAULTS)}")
+    if fault is Set:
+        return Set(values=_field_values(arguments, ""))
     return convert(arguments, fault, f"`{fault.name}`")
 
 

@@ -8,7 +8,9 @@ from msgspec import inspect
 
 from h2scope.config.fields import type_of, unwrap
 from h2scope.config.model import Config
-from h2scope.faults import model
+from h2scope.rules import model
+from h2scope.rules.faults.base import FAULTS, MOMENTS, TIMED_MOMENTS, BaseFault
+from h2scope.rules.faults.messages import Set
 from h2scope.state.units import Duration
 
 Schema = dict[str, Any]
@@ -17,7 +19,7 @@ _SCALAR: Schema = {"type": ["string", "number", "boolean"]}
 
 
 def rule_file_schema() -> Schema:
-    definitions = {name: _fault(fault) for name, fault in model.FAULTS.items()}
+    definitions = {name: _fault(fault) for name, fault in FAULTS.items()}
     return {"$schema": _DIALECT, "title": "h2scope rule file", **_of(type_of(model.RuleFile)), "$defs": definitions}
 
 
@@ -51,45 +53,45 @@ def _of_bare(kind: inspect.Type) -> Schema:
 def _of_struct(kind: inspect.StructType) -> Schema:
     duration = _of(type_of(Duration))
     if kind.cls is model.Moment:
-        plain = [moment for moment in model.MOMENTS if moment not in model.TIMED_MOMENTS]
-        return {"anyOf": [{"enum": plain}, _one_key(dict.fromkeys(model.TIMED_MOMENTS, duration))]}
+        plain = [moment for moment in MOMENTS if moment not in TIMED_MOMENTS]
+        return {"anyOf": [{"enum": plain}, _one_key(dict.fromkeys(TIMED_MOMENTS, duration))]}
     if kind.cls is model.After:
         return {"anyOf": [duration, _one_key({"rule": _SCALAR})]}
-    if kind.cls is model.Fault:
-        return _faults(list(model.FAULTS))
+    if kind.cls is BaseFault:
+        return _faults(list(FAULTS))
     schema: Schema = {
         "type": "object",
         "properties": {field.encode_name: _of(field.type) for field in kind.fields},
         "required": [field.encode_name for field in kind.fields if field.required],
         "additionalProperties": False,
     }
-    if kind.cls is model.Rule:
-        schema["allOf"] = [_faults_allowed_at(moment) for moment in model.MOMENTS]
+    if kind.cls is model.RuleSpec:
+        schema["allOf"] = [_faults_allowed_at(moment) for moment in MOMENTS]
     return schema
 
 
-def _fault(fault: type[model.Fault]) -> Schema:
-    arguments = {"type": "object", "minProperties": 1} if fault is model.Set else _of(type_of(fault))
+def _fault(fault: type[BaseFault]) -> Schema:
+    arguments = {"type": "object", "minProperties": 1} if fault is Set else _of(type_of(fault))
     if not _needs_arguments(fault):
         arguments["type"] = ["object", "null"]
     return arguments | {"description": fault.__doc__}
 
 
 def _faults(names: list[str]) -> Schema:
-    bare = [name for name in names if not _needs_arguments(model.FAULTS[name])]
+    bare = [name for name in names if not _needs_arguments(FAULTS[name])]
     return {"anyOf": [{"enum": bare}, _one_key({name: {"$ref": f"#/$defs/{name}"} for name in names})]}
 
 
 def _faults_allowed_at(moment: str) -> Schema:
-    names = [name for name, fault in model.FAULTS.items() if moment in model.moments_of(fault)]
-    is_moment = {"type": "object", "required": [moment]} if moment in model.TIMED_MOMENTS else {"const": moment}
+    names = [name for name, fault in FAULTS.items() if moment in fault.moments]
+    is_moment = {"type": "object", "required": [moment]} if moment in TIMED_MOMENTS else {"const": moment}
     return {
         "if": {"properties": {"at": is_moment}, "required": [] if moment == "request" else ["at"]},
         "then": {"properties": {"do": _one_or_many(_faults(names))}},
     }
 
 
-def _needs_arguments(fault: type[model.Fault]) -> bool:
+def _needs_arguments(fault: type[BaseFault]) -> bool:
     kind = type_of(fault)
     assert isinstance(kind, inspect.StructType)
     return any(field.required for field in kind.fields)

@@ -11,12 +11,12 @@ from typing import Final
 
 from h2scope.connection import reports
 from h2scope.connection.calls import Calls
+from h2scope.connection.edit.injector import Injector
+from h2scope.connection.gate import Gate
 from h2scope.connection.http1 import SwitchedProtocols
 from h2scope.connection.inspector import Inspector
 from h2scope.events import CloseKind, ConnectionOpen, InspectionLost, OpenStream, Sender, Side
-from h2scope.faults.book import RuleBook
-from h2scope.faults.gate import Gate
-from h2scope.faults.injector import Injector
+from h2scope.rules.book import RuleBook
 from h2scope.state.limits import InspectionError, LimitExceeded
 from h2scope.state.link import OPENING_BYTES, Link
 from h2scope.state.scope import Scope

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from http import HTTPStatus
 
 import h11
 
 from h2scope.connection.calls import Calls
-from h2scope.faults.gate import Gate
-from h2scope.faults.injector import Injector
+from h2scope.connection.gate import Gate
 from h2scope.state.limits import InspectionError, LimitExceeded
 from h2scope.state.link import Link
 from h2scope.state.scope import Scope
@@ -59,7 +59,9 @@ class Http1Session:
         self._exchanges: deque[_Exchange] = deque()
         self._sending: _Exchange | None = None
         self._now = 0.0
-        self.injector: Injector | None = None
+        # Set while rules are armed. The first is told of each request, and the second of each moment.
+        self.plan: Callable[[Stream, Head], None] | None = None
+        self.at_moment: Callable[[str, Stream], None] | None = None
 
     def feed(self, from_client: bool, data: bytes, now: float, forwarded: int = 0) -> None:
         self._now = now
@@ -74,7 +76,7 @@ class Http1Session:
                 reader.unparsed += data[at + _SLICE :]
                 raise
         # Only a head that a rule may want waits for its end.
-        if not self._withheld(reader) and (reader.in_body or self.injector is None):
+        if not self._withheld(reader) and (reader.in_body or self.plan is None):
             reader.gate.push(reader.unparsed[reader.forwarded :], now)
             reader.forwarded = len(reader.unparsed)
 
@@ -183,10 +185,10 @@ class Http1Session:
             raise LimitExceeded("streams")
         self._sending = _Exchange(stream, request.method, b"upgrade" in head.names)
         self._exchanges.append(self._sending)
-        if self.injector is not None:
-            self.injector.plan(stream, head)
+        if self.plan is not None and self.at_moment is not None:
+            self.plan(stream, head)
             if self._requests.forwarded == 0:
-                self.injector.http1_moment("request", stream)
+                self.at_moment("request", stream)
 
     def _on_request_end(self) -> None:
         assert self._sending is not None
@@ -199,8 +201,8 @@ class Http1Session:
         switching = response.status_code == 101 or (exchange.verb == b"CONNECT" and response.status_code // 100 == 2)
         if response.status_code < 200 and not switching:
             return
-        if self.injector is not None and self._responses.forwarded == 0 and not exchange.response_withheld:
-            self.injector.http1_moment("response", exchange.stream)
+        if self.at_moment is not None and self._responses.forwarded == 0 and not exchange.response_withheld:
+            self.at_moment("response", exchange.stream)
         if not exchange.response_withheld:
             head = self._head([(b":status", b"%d" % response.status_code, False)], response)
             head.status = -1

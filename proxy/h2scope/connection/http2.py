@@ -8,10 +8,10 @@ from __future__ import annotations
 from typing import Final
 
 from h2scope.connection.calls import Calls
+from h2scope.connection.edit.editor import Editor
+from h2scope.connection.edit.injector import Injector
+from h2scope.connection.gate import Gate
 from h2scope.connection.scanner import FrameScanner
-from h2scope.faults.editor import Editor
-from h2scope.faults.gate import Gate
-from h2scope.faults.injector import Injector
 from h2scope.state import frame_ring
 from h2scope.state.limits import InspectionError, LimitExceeded
 from h2scope.state.link import RECENT_PINGS, Link, SentGoaway
@@ -70,10 +70,6 @@ class Http2Direction(FrameScanner):
         # The DATA frame that is passing through in pieces.
         self._data_stream: Stream | None = None
         self._data_ends_stream = False
-
-    def can_inject(self) -> bool:
-        """Between frames, and after the sender's first SETTINGS, which has to open the connection."""
-        return self._sender.opening_settings is not None and not self.mid_frame()
 
     def wants_whole(self, kind: int) -> bool:
         injector = self.injector
@@ -237,6 +233,7 @@ class Http2Direction(FrameScanner):
         sender.largest_frame = max(sender.largest_frame, values.get(codes.MAX_FRAME_SIZE, 0))
         if sender.opening_settings is None:
             sender.opening_settings = values
+            self.opened = True
             self.on_boundary()
             return
         editor = self._editor()
@@ -270,7 +267,7 @@ class Http2Direction(FrameScanner):
     def _editor(self) -> Editor | None:
         """The editor, if there is one and the current frame can still be kept from the receiver."""
         injector = self.injector
-        if injector is None or not self.editable() or self._sender.opening_settings is None:
+        if injector is None or not self.editable() or not self.opened:
             return None
         return injector.editor
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Final
 
 from h2scope.connection.calls import Calls
+from h2scope.connection.edit.injector import Injector
+from h2scope.connection.gate import Gate
 from h2scope.connection.http1 import Http1Session
 from h2scope.connection.http2 import FloodMeter, Http2Direction
 from h2scope.connection.tls_watch import TlsWatch
-from h2scope.faults.gate import Gate
-from h2scope.faults.injector import Injector
 from h2scope.state.link import Link
 from h2scope.state.scope import Scope
 from h2scope.wire import first_bytes, frames
@@ -41,7 +41,7 @@ class Inspector:
             if direction is not None:
                 direction.injector = injector
         if self._http1 is not None:
-            self._http1.injector = injector
+            self._http1.plan = self._http1.at_moment = None
         if injector is not None:
             injector.follow(self._requests, self._responses, self._http1)
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Final
 
-from h2scope.faults.gate import Gate
+from h2scope.connection.gate import Gate
 from h2scope.state.limits import InspectionError, LimitExceeded, Limits
 from h2scope.wire import frames
 
@@ -24,6 +24,8 @@ class FrameScanner:
         self.data = _NO_BYTES
         self.start = 0
         self.end = 0
+        # The sender's first SETTINGS, which has to open the connection, has passed.
+        self.opened = False
         self._most_bytes: int = limits.header_bytes
         self._most_continuations: int = limits.continuations
         # Everything in `data` before the mark has been forwarded, or taken by the editor.
@@ -61,6 +63,9 @@ class FrameScanner:
     def mid_frame(self) -> bool:
         """Whether the receiver has part of a frame, so that nothing can be put in."""
         return self._in_data or self._pending_forwarded
+
+    def can_inject(self) -> bool:
+        return self.opened and not self.mid_frame()
 
     def editable(self) -> bool:
         return self.start >= self._mark

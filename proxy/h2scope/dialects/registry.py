@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from h2scope.dialects.base import Dialect, MessageType
+from h2scope.dialects.base import Dialect
 from h2scope.dialects.consul import ConsulDialect
+from h2scope.dialects.etcd.api import METHODS
 from h2scope.dialects.etcd.dialect import EtcdDialect
 
 DIALECTS: list[Dialect] = [EtcdDialect(), ConsulDialect()]
 
 
-def message_types(response: bool) -> dict[str, MessageType]:
-    return {method: kind for dialect in DIALECTS for method, kind in dialect.message_types(response).items()}
+MESSAGES = METHODS

@@ -18,8 +18,8 @@ from prometheus_client import generate_latest
 from prometheus_client.metrics_core import Metric
 
 from h2scope.events import Finding
-from h2scope.faults.book import RuleBook
 from h2scope.outputs.tally import CODE_LABELS, LAG_BUCKETS, Tally
+from h2scope.rules.book import RuleBook
 from h2scope.state.limits import Limits
 from h2scope.state.link import sum_links
 from h2scope.state.scope import Scope

@@ -9,9 +9,9 @@ from pathlib import Path
 import msgspec
 
 from h2scope.events import Event, Finding, decode
-from h2scope.faults.from_events import rule_text
 from h2scope.outputs.history import Archive
 from h2scope.page.document import report_page
+from h2scope.rules.from_events import rule_text
 
 # Small enough to attach to a bug report, and for a browser to open at once.
 EVENT_BYTES = 12 << 20

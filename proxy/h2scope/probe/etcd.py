@@ -8,9 +8,9 @@ from typing import Any
 import trio
 
 from h2scope.diagnosis.facts import EtcdFacts, EtcdMember, EtcdStatus, Page
-from h2scope.dialects.etcd.fields import Message
 from h2scope.probe.http1 import Browser
 from h2scope.probe.http2 import Request, Session
+from h2scope.wire.message import Message
 from h2scope.wire.protobuf import bytes_field, varint_field
 
 STATUS = Request("/etcdserverpb.Maintenance/Status")

@@ -13,9 +13,9 @@ from time import monotonic, sleep
 from typing import Any, Final
 
 from h2scope.connection.core import Connection
-from h2scope.faults.book import RuleBook
 from h2scope.relay.leg import Leg
 from h2scope.relay.pair import Pair
+from h2scope.rules.book import RuleBook
 from h2scope.state.scope import Scope
 
 # For timers and for bringing new rules to quiet connections, between two polls.

@@ -8,12 +8,12 @@ from time import monotonic
 import trio
 
 from h2scope.connection.core import Connection
-from h2scope.faults.book import RuleBook
 from h2scope.relay.closing import close_gently, close_now
 from h2scope.relay.leg import Leg
 from h2scope.relay.pair import Pair
 from h2scope.relay.poller import new_poller
 from h2scope.relay.pump import Pump
+from h2scope.rules.book import RuleBook
 from h2scope.state.scope import Scope
 
 # While traffic flows, trio's own sockets and timers wait this long: a new client, or a scrape.

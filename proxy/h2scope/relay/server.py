@@ -12,13 +12,13 @@ from h2scope.config.load import upstream_of
 from h2scope.config.model import ListenerConfig
 from h2scope.connection.core import Connection
 from h2scope.events import ListenerInfo
-from h2scope.faults.book import RuleBook
 from h2scope.relay import sockets
 from h2scope.relay.closing import close_now
 from h2scope.relay.credentials import Credentials
 from h2scope.relay.leg import Leg
 from h2scope.relay.reactor import Reactor
 from h2scope.relay.setup import Setup, SetupFailed
+from h2scope.rules.book import RuleBook
 from h2scope.state.scope import Scope
 
 _ACCEPTS_A_TURN = 8

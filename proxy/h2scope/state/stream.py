@@ -91,7 +91,7 @@ class Half:
 class Stream:
     __slots__ = (
         "content_type", "detail", "ending", "grpc", "http_status", "id", "in_flight", "long_lived", "message",
-        "method", "notes", "opened_at", "path", "plan", "request", "response", "route", "rule", "status", "timeout",
+        "method", "notes", "opened_at", "path", "request", "response", "route", "rule", "status", "timeout",
     )  # fmt: skip
 
     def __init__(self, stream_id: int, route: Route, method: str, now: float) -> None:
@@ -116,8 +116,7 @@ class Stream:
         # A dialect's private notes, and what it adds to the call's event.
         self.notes: Any = None
         self.detail: dict[str, Any] | None = None
-        # The rules that may yet fire on this stream, and the last one that did.
-        self.plan: Any = None
+        # The last rule that fired on it.
         self.rule: str | None = None
         # Set when the call ends, unless it ended well and nobody asked.
         self.ending: Ending | None = None

@@ -49,5 +49,5 @@ def decode_status_text(value: bytes) -> str:
     return wire_text(unquote_to_bytes(value[:2048]))
 
 
-def encode_status_text(text: str) -> bytes:
-    return quote(text, safe=_UNESCAPED, errors="replace").encode()
+def encode_status_text(text: str) -> str:
+    return quote(text, safe=_UNESCAPED, errors="replace")

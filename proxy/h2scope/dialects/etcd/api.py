@@ -5,7 +5,7 @@ Passwords and tokens are left out, so that no rule can be used to guess one.
 
 from __future__ import annotations
 
-from h2scope.dialects.etcd.messages import Field, Shape
+from h2scope.wire.shapes import Field, Shape
 
 KV = "/etcdserverpb.KV/"
 LEASE = "/etcdserverpb.Lease/"
@@ -32,7 +32,7 @@ _KEY_VALUE = Shape(
     mod_revision=Field(3, "int"),
     version=Field(4, "int"),
     value=Field(5, "bytes"),
-    lease=Field(6, "lease"),
+    lease=Field(6, "signed_id"),
 )
 _RANGE = Shape(
     key=Field(1, "key"),
@@ -53,7 +53,7 @@ _RANGED = _response(kvs=Field(2, _KEY_VALUE, repeated=True), more=Field(3, "bool
 _PUT = Shape(
     key=Field(1, "key"),
     value=Field(2, "bytes"),
-    lease=Field(3, "lease"),
+    lease=Field(3, "signed_id"),
     prev_kv=Field(4, "bool"),
     ignore_value=Field(5, "bool"),
     ignore_lease=Field(6, "bool"),
@@ -70,7 +70,7 @@ _COMPARE = Shape(
     create_revision=Field(5, "int"),
     mod_revision=Field(6, "int"),
     value=Field(7, "bytes"),
-    lease=Field(8, "lease"),
+    lease=Field(8, "signed_id"),
     range_end=Field(64, "bytes"),
 )
 _OPERATION = Shape(request_range=Field(1, _RANGE), request_put=Field(2, _PUT), request_delete_range=Field(3, _DELETE))
@@ -107,8 +107,8 @@ _WATCHED = _response(
     events=Field(11, _EVENT, repeated=True),
 )
 
-_LEASE_ID = Shape(ID=Field(1, "lease"))
-_LEASE_TTL = {"ID": Field(2, "lease"), "TTL": Field(3, "int")}
+_LEASE_ID = Shape(ID=Field(1, "signed_id"))
+_LEASE_TTL = {"ID": Field(2, "signed_id"), "TTL": Field(3, "int")}
 
 _MEMBER = Shape(
     ID=Field(1, "id"),
@@ -136,7 +136,7 @@ _ALARM = Shape(action=Field(1, ("GET", "ACTIVATE", "DEACTIVATE")), memberID=Fiel
 _RAISED_ALARM = Shape(memberID=Field(1, "id"), alarm=Field(2, _ALARMS))
 
 _NAME = Shape(name=Field(1, "key"))
-_LEADER_KEY = Shape(name=Field(1, "bytes"), key=Field(2, "key"), rev=Field(3, "int"), lease=Field(4, "lease"))
+_LEADER_KEY = Shape(name=Field(1, "bytes"), key=Field(2, "key"), rev=Field(3, "int"), lease=Field(4, "signed_id"))
 _ELECTED = _response(kv=Field(2, _KEY_VALUE))
 
 # By method: its request and its response.
@@ -148,13 +148,13 @@ METHODS: dict[str, tuple[Shape, Shape]] = {
     KV + "Compact": (Shape(revision=Field(1, "int"), physical=Field(2, "bool")), _response()),
     WATCH: (_WATCH, _WATCHED),
     LEASE + "LeaseGrant": (
-        Shape(TTL=Field(1, "int"), ID=Field(2, "lease")),
+        Shape(TTL=Field(1, "int"), ID=Field(2, "signed_id")),
         _response(**_LEASE_TTL, error=Field(4, "bytes")),
     ),
     LEASE + "LeaseRevoke": (_LEASE_ID, _response()),
     LEASE + "LeaseKeepAlive": (_LEASE_ID, _response(**_LEASE_TTL)),
     LEASE + "LeaseTimeToLive": (
-        Shape(ID=Field(1, "lease"), keys=Field(2, "bool")),
+        Shape(ID=Field(1, "signed_id"), keys=Field(2, "bool")),
         _response(**_LEASE_TTL, grantedTTL=Field(4, "int"), keys=Field(5, "key", repeated=True)),
     ),
     LEASE + "LeaseLeases": (Shape(), _response(leases=Field(2, _LEASE_ID, repeated=True))),
@@ -174,10 +174,10 @@ METHODS: dict[str, tuple[Shape, Shape]] = {
     ),
     MAINTENANCE + "MoveLeader": (Shape(targetID=Field(1, "id")), _response()),
     AUTH + "Authenticate": (Shape(name=Field(1, "bytes")), _response()),
-    LOCK + "Lock": (Shape(name=Field(1, "key"), lease=Field(2, "lease")), _response(key=Field(2, "key"))),
+    LOCK + "Lock": (Shape(name=Field(1, "key"), lease=Field(2, "signed_id")), _response(key=Field(2, "key"))),
     LOCK + "Unlock": (Shape(key=Field(1, "key")), _response()),
     ELECTION + "Campaign": (
-        Shape(name=Field(1, "key"), lease=Field(2, "lease"), value=Field(3, "bytes")),
+        Shape(name=Field(1, "key"), lease=Field(2, "signed_id"), value=Field(3, "bytes")),
         _response(leader=Field(2, _LEADER_KEY)),
     ),
     ELECTION + "Proclaim": (Shape(leader=Field(1, _LEADER_KEY), value=Field(2, "bytes")), _response()),

@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from h2scope.dialects.etcd import clusters
-from h2scope.dialects.etcd.fields import Message
-from h2scope.dialects.etcd.messages import Shape
 from h2scope.dialects.etcd.readers import HEADER_BYTES, HeaderReader
 from h2scope.state.cluster import Cluster
 from h2scope.state.link import Link
 from h2scope.state.scope import Scope
 from h2scope.state.stream import Ending, MessageReader, Stream
+from h2scope.wire.message import Message
+from h2scope.wire.shapes import Shape
 from h2scope.wire.text import wire_text
 
 KEY_BYTES = 1024

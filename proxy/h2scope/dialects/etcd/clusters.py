@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from h2scope.dialects.etcd.errors import meaning_of
-from h2scope.dialects.etcd.fields import Message
 from h2scope.events import Leader
 from h2scope.state.cluster import RECENT_TERMS, Cluster, ListedMember, Member, TermChange, hex_id
 from h2scope.state.link import Link
 from h2scope.state.scope import Scope
 from h2scope.state.stream import Ending, Stream
+from h2scope.wire.message import Message
 from h2scope.wire.protobuf import varint_field
 
 # Answers overtake each other, so for this long an older term is only a straggler.

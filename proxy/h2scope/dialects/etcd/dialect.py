@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 
-from h2scope.dialects.base import Dialect, HttpAnswer, MessageType
+from h2scope.dialects.base import Dialect, HttpAnswer
 from h2scope.dialects.etcd import api, http, leases
 from h2scope.dialects.etcd.calls import KeyReader, MembersReader, StatusReader
 from h2scope.dialects.etcd.readers import HeaderReader, WatchReader
@@ -42,9 +42,6 @@ class EtcdDialect(Dialect):
             route.reader = KeyReader(scope, api.METHODS[method][0])
         elif method not in _UNREAD:
             route.reader = HeaderReader(scope)
-
-    def message_types(self, response: bool) -> Mapping[str, MessageType]:
-        return {method: shapes[response] for method, shapes in api.METHODS.items()}
 
     def http_route(self, path: str) -> str | None:
         return http.route_of(path)

@@ -8,12 +8,12 @@ from h2scope import events
 from h2scope.dialects.etcd import clusters
 from h2scope.dialects.etcd.calls import CallReader
 from h2scope.dialects.etcd.errors import LEASE_NOT_FOUND
-from h2scope.dialects.etcd.fields import Message
 from h2scope.state.cluster import Cluster, KeepAliveStream, Lease, lease_name
 from h2scope.state.link import Link
 from h2scope.state.scope import Scope
 from h2scope.state.stream import Ending, Stream
 from h2scope.wire import codes
+from h2scope.wire.message import Message
 
 # etcd refuses to grant more.
 LONGEST_TTL = 9_000_000_000

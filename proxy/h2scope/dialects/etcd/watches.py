@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from h2scope.dialects.etcd import clusters
 from h2scope.dialects.etcd.errors import COMPACTED
-from h2scope.dialects.etcd.fields import Message
 from h2scope.events import Watch
 from h2scope.state.link import Link
 from h2scope.state.scope import Scope
 from h2scope.state.stream import Ending, Stream
+from h2scope.wire.message import Message
 
 # When a stream ends, this many of its watches get an event; the call's own event counts them all.
 MOST_ENDINGS = 100

@@ -8,11 +8,10 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from h2scope.dialects.base import MessageType
-from h2scope.dialects.registry import message_types
-from h2scope.faults.model import Rule, Set
+from h2scope.rules.model import RuleSpec
 from h2scope.state.link import Link
 from h2scope.wire.headers import Head
+from h2scope.wire.shapes import Shape, Shapes
 
 
 def compile_globs(globs: Iterable[str]) -> re.Pattern[str]:
@@ -23,7 +22,7 @@ def compile_globs(globs: Iterable[str]) -> re.Pattern[str]:
 class MessageRule:
     """What a rule reads and writes in one method's messages."""
 
-    kind: MessageType
+    kind: Shape
     prefixes: tuple[bytes, ...]
     fields: dict[str, object]
     writes: dict[str, object]
@@ -35,7 +34,7 @@ class MessageRule:
 
 
 class Matcher:
-    def __init__(self, rule: Rule) -> None:
+    def __init__(self, rule: RuleSpec, shapes: Shapes) -> None:
         match = rule.match
         self._match = match
         self._listeners = compile_globs(match.listener or ["*"])
@@ -44,12 +43,13 @@ class Matcher:
         self._networks = [
             ipaddress.ip_network(text, strict=False) for text in match.client if "/" in text and text[:5] != "unix:"
         ]
-        writes = {path: text for fault in rule.do if isinstance(fault, Set) for path, text in fault.values.items()}
+        writes = rule.writes
         self.reads_messages = bool(match.key or match.fields or writes)
         self.reads_headers = bool(match.headers)
         self.messages: dict[str, MessageRule] = {}
         if self.reads_messages:
-            for method, kind in message_types(rule.at.name == "response_message").items():
+            for method, both in shapes.items():
+                kind = both[rule.at.name == "response_message"]
                 if kind.has_keys() or not match.key:
                     self._learn_message(method, kind, writes)
 
@@ -81,7 +81,7 @@ class Matcher:
         except ValueError:
             return False
 
-    def _learn_message(self, method: str, kind: MessageType, writes: dict[str, str]) -> None:
+    def _learn_message(self, method: str, kind: Shape, writes: dict[str, str]) -> None:
         try:
             fields = {path: kind.parse_value(path, text) for path, text in self._match.fields.items()}
             values = {path: kind.parse_value(path, text) for path, text in writes.items()}

@@ -6,8 +6,9 @@ import math
 import random
 from dataclasses import dataclass
 
-from h2scope.faults.matching import Matcher
-from h2scope.faults.model import Rule
+from h2scope.rules.matching import Matcher
+from h2scope.rules.model import RuleSpec
+from h2scope.wire.shapes import Shapes
 
 
 @dataclass
@@ -17,14 +18,16 @@ class Counter:
 
 
 class ArmedRule:
-    def __init__(self, rule: Rule, source: str, seed: int | None, now: float, lifetime: float = math.inf) -> None:
+    def __init__(
+        self, rule: RuleSpec, shapes: Shapes, source: str, seed: int | None, now: float, lifetime: float = math.inf
+    ) -> None:
         self.rule = rule
         self.name = rule.name
         self.source = source
         self.seed = seed
         self.moment = rule.at.name
         self.needs = rule.needs
-        self.matcher = Matcher(rule)
+        self.matcher = Matcher(rule, shapes)
         # Seeded by name too, so that adding a rule does not change what the others do.
         self.random = random.Random(None if seed is None else f"{seed}:{rule.name}")
         self.live_from = math.inf

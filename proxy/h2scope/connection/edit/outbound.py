@@ -13,11 +13,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from h2scope.faults.armed import ArmedRule
-from h2scope.faults.gate import Gate
-from h2scope.faults.holds import NEVER, Pieces
-from h2scope.faults.host import CallLedger, FrameSource
-from h2scope.faults.lane import Block, Data, Item, Lane, Step
+from h2scope.connection.calls import Calls
+from h2scope.connection.edit.holds import NEVER, Pieces
+from h2scope.connection.edit.items import Block, Data, Item, Step
+from h2scope.connection.edit.lane import Lane
+from h2scope.connection.gate import Gate
+from h2scope.connection.scanner import FrameScanner
+from h2scope.rules.armed import ArmedRule
 from h2scope.state import frame_ring
 from h2scope.state.link import Link
 from h2scope.state.stream import Stream
@@ -34,9 +36,9 @@ class Outbound:
         self,
         link: Link,
         from_client: bool,
-        calls: CallLedger,
+        calls: Calls,
         gate: Gate,
-        source: FrameSource,
+        source: FrameScanner,
         clock: Callable[[], float],
     ) -> None:
         self.from_client = from_client

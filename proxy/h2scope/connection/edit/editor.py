@@ -8,11 +8,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Protocol
 
+from h2scope.connection.calls import Calls
+from h2scope.connection.edit.items import ITEM_OVERHEAD, Block, Data, Step
+from h2scope.connection.edit.lane import Lane
+from h2scope.connection.edit.message_stage import MessageStage
+from h2scope.connection.edit.outbound import Outbound
 from h2scope.events import Side
-from h2scope.faults.host import CallLedger
-from h2scope.faults.lane import ITEM_OVERHEAD, Block, Data, Lane, Step
-from h2scope.faults.message_stage import MessageStage
-from h2scope.faults.outbound import Outbound
 from h2scope.state.limits import LimitExceeded
 from h2scope.state.link import Link
 from h2scope.state.stream import Stream
@@ -28,12 +29,14 @@ class Moments(Protocol):
     def at_request(self, stream: Stream, forward: Callable[[], None]) -> None: ...
     def at_headers(self, moment: str, lane: Lane) -> None: ...
     def message_stage(self, lane: Lane) -> MessageStage | None: ...
+    def may_edit(self, stream: Stream, moment: str) -> bool: ...
+
     def at_client_goaway(self, forward: Callable[[], None]) -> None: ...
 
 
 class Editor:
     def __init__(
-        self, link: Link, calls: CallLedger, moments: Moments, up: Outbound, down: Outbound, most_held: int
+        self, link: Link, calls: Calls, moments: Moments, up: Outbound, down: Outbound, most_held: int
     ) -> None:
         self.link = link
         self.calls = calls
@@ -45,6 +48,11 @@ class Editor:
         # The last stream id of the GOAWAY that a fault sent to the client, and to the upstream.
         self.drain_limit: int | None = None
         self.upstream_goaway_limit: int | None = None
+        # A GOAWAY has gone to the client, and the connection is to close when its calls are done.
+        self.close_when_drained = False
+        # What to do once the current read is over.
+        self.afterwards: list[Callable[[], None]] = []
+        self.pings_sent = 0
         self._moments = moments
         self._most_held = most_held
         self._in_frame = False
@@ -204,7 +212,7 @@ class Editor:
         out = self._from(from_client)
 
         def forward() -> None:
-            # grpc-go closes the connection on a last stream id that rises.
+            # Some clients close the connection on a last stream id that rises.
             limit = self.upstream_goaway_limit if from_client else self.drain_limit
             out.write(raw if limit is None or last_stream <= limit else raw[:9] + limit.to_bytes(4, "big") + raw[13:])
 
@@ -257,9 +265,12 @@ class Editor:
         if held > self._most_held:
             raise LimitExceeded("held_bytes")
         self._in_frame = False
+        while self.afterwards:
+            self.afterwards.pop(0)()
         return min(self.up.deadline, self.down.deadline)
 
     def dispose(self) -> None:
+        self.afterwards = []
         for out in (self.up, self.down):
             out.waiting, out.pings = [], {}
             for stream_id in list(out.lanes):
@@ -294,7 +305,7 @@ class Editor:
 
     def _without_length(self, stream: Stream, moment: str, head: Head, raw: bytes) -> tuple[Head, bytes]:
         """A declared length would be wrong if a rule later changed a message."""
-        if b"content-length" not in head.names or stream.plan is None or not stream.plan.may_edit(moment):
+        if b"content-length" not in head.names or not self._moments.may_edit(stream, moment):
             return head, raw
         stripped = Head([field for field in head.fields if field[0] != b"content-length"])
         return stripped, b""

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from h2scope.faults.holds import NEVER, Holds, Lasting
+from h2scope.connection.edit.holds import NEVER, Holds, Lasting
 
 _FULL_BYTES = 1 << 20
 _FULL_CHUNKS = 10_000

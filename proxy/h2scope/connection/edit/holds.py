@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from h2scope.faults.armed import ArmedRule
+from h2scope.rules.armed import ArmedRule
 
 NEVER = math.inf
 # How much of a second's allowance a throttle lets through at once.
@@ -34,7 +34,7 @@ class Lasting:
 
 
 @dataclass
-class Throttle(Lasting):
+class Pace(Lasting):
     rate: int
     # When the bytes let through so far have been paid for.
     paid_at: float
@@ -64,7 +64,7 @@ class Pieces(Lasting):
 class Holds:
     def __init__(self) -> None:
         self.pauses: list[Pause] = []
-        self.throttle: Throttle | None = None
+        self.throttle: Pace | None = None
         self.pieces: Pieces | None = None
 
     def refresh(self, now: float) -> None:
@@ -82,7 +82,7 @@ class Holds:
 
     def slow(self, rule: ArmedRule, rate: int, now: float) -> None:
         if self.throttle is None or self.throttle.rule is not rule:
-            self.throttle = Throttle(rule, rate, now)
+            self.throttle = Pace(rule, rate, now)
 
     def paused_until(self) -> float:
         return max(pause.until for pause in self.pauses)

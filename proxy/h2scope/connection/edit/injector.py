@@ -5,20 +5,24 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Literal
 
+from h2scope.connection.calls import Calls
+from h2scope.connection.edit.controls import Controls
+from h2scope.connection.edit.editor import Editor
+from h2scope.connection.edit.firing import Firing
+from h2scope.connection.edit.holds import NEVER
+from h2scope.connection.edit.items import Step
+from h2scope.connection.edit.lane import Lane
+from h2scope.connection.edit.message_rules import MessageRules
+from h2scope.connection.edit.message_stage import MessageStage
+from h2scope.connection.edit.outbound import Outbound
+from h2scope.connection.edit.plans import Plan, Planner, can_act
+from h2scope.connection.gate import Gate
+from h2scope.connection.http1 import Http1Session
+from h2scope.connection.scanner import FrameScanner
 from h2scope.events import Side
-from h2scope.faults import model
-from h2scope.faults.actions import Actions, Firing, withholds_request
-from h2scope.faults.armed import ArmedRule, Counter
-from h2scope.faults.book import RuleBook
-from h2scope.faults.editor import Editor
-from h2scope.faults.gate import Gate
-from h2scope.faults.holds import NEVER
-from h2scope.faults.host import CallLedger, FrameSource, Http1Answerer
-from h2scope.faults.lane import Lane
-from h2scope.faults.message_rules import MessageRules
-from h2scope.faults.message_stage import MessageStage
-from h2scope.faults.outbound import Outbound
-from h2scope.faults.plans import Plan, Planner, can_act
+from h2scope.rules.armed import ArmedRule, Counter
+from h2scope.rules.book import RuleBook
+from h2scope.rules.faults.base import MESSAGE_MOMENTS, BaseFault
 from h2scope.state.link import Link
 from h2scope.state.scope import Scope
 from h2scope.state.stream import Stream
@@ -28,13 +32,13 @@ from h2scope.wire.headers import Head
 _OPENING_PATIENCE = 1.0
 # Timed rules look at a connection's streams at most this often.
 _TIMER_GRAIN = 0.005
-_FRAME_MOMENTS = frozenset(("request", "response", "trailers", *model.MESSAGE_MOMENTS))
+_FRAME_MOMENTS = frozenset(("request", "response", "trailers", *MESSAGE_MOMENTS))
 _CLOCK_MOMENTS = ("now", "age", "idle")
 
 
 class Injector:
     def __init__(
-        self, scope: Scope, link: Link, book: RuleBook, calls: CallLedger, to_upstream: Gate, to_client: Gate, new: bool
+        self, scope: Scope, link: Link, book: RuleBook, calls: Calls, to_upstream: Gate, to_client: Gate, new: bool
     ) -> None:
         self.now = 0.0
         self.deadline = NEVER
@@ -49,9 +53,9 @@ class Injector:
         self._book = book
         self._calls = calls
         self._gates: dict[Side, Gate] = {"upstream": to_upstream, "client": to_client}
-        self._actions = Actions(scope, link, book, self._gates, self._clock)
+        self._controls = Controls(scope, link, self._gates, self._clock)
         self._planner = Planner(book, link)
-        self._sources: tuple[FrameSource, FrameSource] | None = None
+        self._sources: tuple[FrameScanner, FrameScanner] | None = None
         self._connecting = new
         self._generation = -1
         self._timers_generation = -1
@@ -60,9 +64,11 @@ class Injector:
         # For each timed rule, the start of the span on which it last had its chance with the connection.
         self._had_chance: dict[ArmedRule, float] = {}
 
-    def follow(self, requests: FrameSource | None, responses: FrameSource | None, http1: Http1Answerer | None) -> None:
+    def follow(self, requests: FrameScanner | None, responses: FrameScanner | None, http1: Http1Session | None) -> None:
         self._sources = (requests, responses) if requests and responses else None
-        self._actions.http1 = http1
+        self._controls.http1 = http1
+        if http1 is not None:
+            http1.plan, http1.at_moment = self.plan, self._at_http1_moment
         if self._sources is None:
             self._use_editor(None)
         self._generation = -1
@@ -72,7 +78,7 @@ class Injector:
 
     def protocol_known(self) -> None:
         self._refresh()
-        self._actions.note_prepended()
+        self._controls.note_prepended()
         if self._connecting:
             self._connect()
 
@@ -92,8 +98,8 @@ class Injector:
         """After each read, at the deadline, and when the rules change."""
         self.now = now
         changed = self._timers_generation != self._book.generation
-        actions = self._actions
-        if not (changed or self._connecting or self.editor or actions.has_acted or now >= self._check_at):
+        controls = self._controls
+        if not (changed or self._connecting or self.editor or controls.has_acted or now >= self._check_at):
             self.deadline = self._check_at
             return
         self._timers_generation = self._book.generation
@@ -103,18 +109,18 @@ class Injector:
             self._connect_when_ready()
         if now >= self._check_at:
             self._check_clocks()
-        actions.run_timers(changed)
+        controls.run_timers(changed)
         deadline = self._settle_editor()
         for gate in self._gates.values():
             gate.advance(now)
             if gate.shaper is not None:
                 deadline = min(deadline, gate.shaper.deadline)
                 if gate.shaper.cut is not None and gate.shaper.cut.bytes_left == 0:
-                    actions.close(gate.shaper.cut.how)
+                    controls.close(gate.shaper.cut.how)
         if self._connecting and self._link.client.bytes:
             deadline = min(deadline, self._link.client.first_byte_at + _OPENING_PATIENCE)
-        self.deadline = min(deadline, self._check_at, actions.next_timer())
-        self.closing = actions.closing
+        self.deadline = min(deadline, self._check_at, controls.next_timer())
+        self.closing = controls.closing
         self.spent = not self._book.armed and self.deadline == NEVER and self._leaves_no_trace()
 
     def holds(self, toward: Side) -> bool:
@@ -129,26 +135,24 @@ class Injector:
             self.editor.side_closed(side)
 
     def dispose(self) -> None:
-        for stream in self._link.streams.values():
-            stream.plan = None
         self._use_editor(None)
         self._sources = None
-        self._actions.dispose()
-        del self._actions
+        self._controls.dispose()
+        del self._controls
 
     def at_request(self, stream: Stream, forward: Callable[[], None]) -> None:
         firing = self._fire_on(stream, "request", "upstream")
         if firing is None or self.editor is None:
             forward()
-        elif withholds_request(firing.armed.rule, stream.id):
+        elif firing.armed.rule.withholds(stream.id):
             self.editor.up.mute(stream.id)
-            self._actions.start(firing)
+            firing.start()
         else:
             # HEADERS cannot wait: a higher stream id would overtake them. The body waits, or else the response.
             firing.toward, firing.in_lane = ("client" if stream.request.ended else "upstream"), True
-            steps = self._actions.steps(firing)
-            while steps and isinstance(steps[0][0], model.Blackhole | model.Close) and steps[0][1].pause is None:
-                self._actions.run([steps.pop(0)[1]])
+            steps = firing.steps()
+            while steps and not _needs_frames(steps[0][0], True) and steps[0][1].pause is None:
+                self._controls.run([steps.pop(0)[1]])
             forward()
             out = self.editor.toward(firing.toward)
             lane = out.lane(stream)
@@ -160,11 +164,11 @@ class Injector:
         firing = self._fire_on(lane.stream, moment, "client")
         if firing is not None and self.editor is not None:
             firing.in_lane = True
-            for _, step in self._actions.steps(firing):
+            for _, step in firing.steps():
                 self.editor.down.enqueue(lane, step)
 
     def message_stage(self, lane: Lane) -> MessageStage | None:
-        rules = MessageRules(self._scope, self._link, lane, self._actions, self._fire, self._clock)
+        rules = MessageRules(self._controls, self._planner, lane, self._fire)
         if not lane.stream.grpc or not rules.candidates():
             return None
         return MessageStage(lane.sender_position(), self._scope.limits.message_bytes, rules.must_read, rules.judge)
@@ -175,15 +179,19 @@ class Injector:
             forward()
             return
         firing.toward, firing.in_lane = "upstream", True
-        dropped = any(isinstance(fault, model.Drop) for fault in firing.armed.rule.do)
-        self._actions.start(firing, None if dropped else forward)
+        steps = [step for _, step in firing.steps()]
+        self._controls.run(steps if firing.fate.keep == 0 else [*steps, Step(action=forward)])
 
-    def http1_moment(self, moment: str, stream: Stream) -> None:
+    def may_edit(self, stream: Stream, moment: str) -> bool:
+        rules = [armed for armed in self._planner.candidates(stream, moment) if not armed.exhausted()]
+        return any(fault.subject == "message" and not armed.rule.dry_run for armed in rules for fault in armed.rule.do)
+
+    def _at_http1_moment(self, moment: str, stream: Stream) -> None:
         firing = self._fire_on(stream, moment, "upstream" if moment == "request" else "client")
-        if firing is not None and self._actions.http1 is not None:
-            if any(isinstance(fault, model.Http) for fault in firing.armed.rule.do):
-                self._actions.http1.withhold(stream)
-            self._actions.start(firing)
+        if firing is not None and self._controls.http1 is not None:
+            if any(fault.replaces_response for fault in firing.armed.rule.do):
+                self._controls.http1.withhold(stream)
+            firing.start()
 
     def _clock(self) -> float:
         return self.now
@@ -203,10 +211,7 @@ class Injector:
                 self._adopt(stream, self._planner.for_open_stream(stream))
 
     def _adopt(self, stream: Stream, rules: Sequence[ArmedRule]) -> None:
-        if stream.plan is None and not rules:
-            return
-        stream.plan = plan = stream.plan or Plan()
-        plan.rules = rules
+        self._planner.adopt(stream, rules)
         for armed in rules:
             if armed.moment in _FRAME_MOMENTS:
                 self._need_editor()
@@ -224,17 +229,16 @@ class Injector:
         if self.editor is not None:
             self.editor.dispose()
         self.editor = editor
-        self._actions.edit_with(editor)
+        self._controls.editor = editor
 
     def _settle_editor(self) -> float:
-        editor, endings = self.editor, self._actions.endings
-        if editor is None or endings is None:
+        editor = self.editor
+        if editor is None:
             return NEVER
         deadline = editor.settle()
-        endings.tidy()
-        if endings.close_when_drained and not self._link.streams and not self.holds("client"):
-            endings.close_when_drained = False
-            self._actions.close("fin")
+        if editor.close_when_drained and not self._link.streams and not self.holds("client"):
+            editor.close_when_drained = False
+            self._controls.close("fin")
         return deadline
 
     def _leaves_no_trace(self) -> bool:
@@ -252,7 +256,7 @@ class Injector:
     def _connect(self) -> None:
         self._connecting = False
         if firing := self._fire_on_connection(self._planner.at("connect")):
-            self._actions.start(firing)
+            firing.start()
 
     def _check_clocks(self) -> None:
         now, link = self.now, self._link
@@ -269,11 +273,11 @@ class Injector:
             whole = armed.moment.startswith("connection") or self._planner.takes_connection_as_stream(armed)
             due = whole and self._due(armed, self._had_chance, link.opened_at, self._active_at())
             if due and (firing := self._fire_on_connection([armed])):
-                self._actions.start(firing)
+                firing.start()
         hit: set[ArmedRule] = set()
         for stream in list(link.streams.values()):
-            if stream.plan is not None and self._actions.closing is None:
-                self._check_stream(stream, stream.plan, hit)
+            if (plan := self._planner.plans.get(stream.id)) and self._controls.closing is None:
+                self._check_stream(stream, plan, hit)
         self._check_at = max(self._check_at, now + _TIMER_GRAIN)
 
     def _check_stream(self, stream: Stream, plan: Plan, hit: set[ArmedRule]) -> None:
@@ -290,9 +294,9 @@ class Injector:
         for moment in _CLOCK_MOMENTS:
             candidates = [armed for armed in due if armed.moment == moment and armed not in hit]
             if stream.id in self._link.streams and (firing := self._fire(candidates, stream)):
-                if all(isinstance(fault, _WHOLE_CONNECTION) for fault in firing.armed.rule.do):
+                if all(fault.subject == "connection" and not fault.narrows for fault in firing.armed.rule.do):
                     hit.add(firing.armed)
-                self._actions.start(firing)
+                firing.start()
 
     def _active_at(self) -> float:
         link = self._link
@@ -319,19 +323,14 @@ class Injector:
     def _fire_on(self, stream: Stream, moment: str, toward: Side) -> Firing | None:
         if self._generation != self._book.generation:
             self._refresh()
-        if stream.plan is None or stream.id not in self._link.streams:
-            return None
-        rules = [armed for armed in stream.plan.at(moment) if can_act(armed, stream)]
-        firing = self._fire(rules, stream)
+        firing = self._fire(self._planner.candidates(stream, moment), stream)
         if firing is not None:
             firing.toward = toward
         return firing
 
     def _fire_on_connection(self, rules: Iterable[ArmedRule]) -> Firing | None:
         for armed in rules:
-            streams = tuple(
-                stream for stream in self._link.streams.values() if stream.plan and armed in stream.plan.rules
-            )
+            streams = tuple(stream for stream in self._link.streams.values() if armed in self._planner.rules_of(stream))
             only_streams = armed.rule.match.picks_streams or all(fault.subject == "stream" for fault in armed.rule.do)
             if (streams or not only_streams) and (firing := self._fire([armed], None, streams)):
                 return firing
@@ -342,28 +341,26 @@ class Injector:
     ) -> Firing | None:
         """The first of the rules that fires. One on a dry run only logs, and the others still get their turn."""
         for armed in rules:
-            if self._actions.closing is not None or not armed.is_live(self.now):
+            if self._controls.closing is not None or not armed.is_live(self.now):
                 continue
             if armed.rule.per == "rule":
                 counter = armed.counter
             else:
-                counters = stream.plan.counters if armed.rule.per == "stream" and stream else self._counters
+                counters = (
+                    self._planner.plans[stream.id].counters if armed.rule.per == "stream" and stream else self._counters
+                )
                 counter = counters.setdefault(armed, Counter())
             if not armed.decide(counter):
                 continue
-            firing = Firing(armed, stream, streams)
-            if not armed.rule.dry_run and _needs_frames(armed.rule, stream is not None):
+            firing = Firing(self._controls, armed, stream, streams)
+            if not armed.rule.dry_run and any(_needs_frames(fault, stream is not None) for fault in armed.rule.do):
                 self._need_editor()
-            self._actions.announce(firing)
+            firing.announce(self._book)
             self._book.fired(armed, self.now)
             if not armed.rule.dry_run:
                 return firing
         return None
 
 
-_WHOLE_CONNECTION = (model.Goaway, model.Blackhole, model.Close, model.Settings, model.Ping)
-
-
-def _needs_frames(rule: model.Rule, on_stream: bool) -> bool:
-    byte_level = (model.Blackhole, model.Close, model.Prepend, *(() if on_stream else (model.Delay, model.Throttle)))
-    return not all(isinstance(fault, byte_level) for fault in rule.do)
+def _needs_frames(fault: BaseFault, on_stream: bool) -> bool:
+    return fault.needs != "bytes" or fault.prefers_frames or (fault.narrows and on_stream)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from h2scope.wire.protobuf import BYTES, Fields, signed
 from h2scope.wire.text import wire_text
 
-# Far above any member list, and low enough that a message of tiny fields cannot hold up the proxy.
+# Far above any message that is read in full, and low enough that a message of tiny fields cannot hold up the proxy.
 MOST_FIELDS = 256
 
 

@@ -7,11 +7,13 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 from h2scope.events import Rules
-from h2scope.faults.armed import ArmedRule
-from h2scope.faults.model import TIMED_MOMENTS, Rule, RuleFile
+from h2scope.rules.armed import ArmedRule
+from h2scope.rules.faults.base import TIMED_MOMENTS
+from h2scope.rules.model import RuleFile, RuleSpec
 from h2scope.state.link import Link
 from h2scope.state.scope import Scope
 from h2scope.state.units import format_duration
+from h2scope.wire.shapes import Shapes
 
 API = "api"
 API_LIFETIME = 600.0
@@ -23,7 +25,7 @@ class RuleRefused(Exception):
 
 
 class RuleBook:
-    def __init__(self, scope: Scope, mode: Literal["off", "files", "api"]) -> None:
+    def __init__(self, scope: Scope, mode: Literal["off", "files", "api"], shapes: Shapes) -> None:
         self.mode = mode
         self.rules: list[ArmedRule] = []
         self.armed = False
@@ -33,6 +35,7 @@ class RuleBook:
         # By (rule, fault). It outlives the rules, as a metric must.
         self.fault_counts: dict[tuple[str, str], int] = {}
         self._scope = scope
+        self._shapes = shapes
         self._sources: dict[str, list[ArmedRule]] = {}
 
     def load(self, files: dict[str, RuleFile], now: float) -> None:
@@ -43,7 +46,7 @@ class RuleBook:
             proposed[source] = [
                 kept
                 if (kept := old.get(rule.name)) and kept.rule == rule and kept.seed == rule_file.seed
-                else ArmedRule(rule, source, rule_file.seed, now)
+                else ArmedRule(rule, self._shapes, source, rule_file.seed, now)
                 for rule in rule_file.rules
             ]
         self._check(proposed, files)
@@ -56,7 +59,7 @@ class RuleBook:
         self._require_api()
         by_name = {armed.name: armed for armed in self._sources.get(API, [])}
         for rule in rule_file.rules:
-            by_name[rule.name] = ArmedRule(rule, API, rule_file.seed, now, lifetime)
+            by_name[rule.name] = ArmedRule(rule, self._shapes, API, rule_file.seed, now, lifetime)
         proposed = {**self._sources, API: list(by_name.values())}
         self._check(proposed, {API: rule_file})
         self._commit(proposed, now)
@@ -208,7 +211,7 @@ def _waits_in_vain(armed: ArmedRule, by_name: dict[str, ArmedRule]) -> str | Non
     return None
 
 
-def moment_text(rule: Rule) -> str:
+def moment_text(rule: RuleSpec) -> str:
     return f"{rule.at.name} {format_duration(rule.at.seconds)}" if rule.at.name in TIMED_MOMENTS else rule.at.name
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from h2scope.faults.shaper import Shaper
+from h2scope.connection.edit.shaper import Shaper
 
 
 class Gate:

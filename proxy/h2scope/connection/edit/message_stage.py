@@ -9,15 +9,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from h2scope.faults.cutter import MessageCutter
-from h2scope.faults.lane import ITEM_OVERHEAD, Data, Item, Step
+from h2scope.connection.edit.cutter import MessageCutter
+from h2scope.connection.edit.items import ITEM_OVERHEAD, Data, Item, Step
 
 
 @dataclass
-class Verdict:
+class Fate:
     """What becomes of one message."""
 
     before: list[Step] = field(default_factory=list)
+    rewritten: bool = False
     replacement: bytes | None = None
     # How many of its bytes pass, prefix included; None for all.
     keep: int | None = None
@@ -38,14 +39,14 @@ class MessageStage:
         cutter: MessageCutter,
         most_bytes: int,
         must_read: Callable[[], bool],
-        judge: Callable[[bytes | None], Verdict],
+        judge: Callable[[bytes | None], Fate],
     ) -> None:
         self._most_bytes = most_bytes
         self._must_read = must_read
         self._judge = judge
         # It can start in the middle of a message, which then just passes.
         self._cutter = cutter
-        self._verdict = Verdict()
+        self._fate = Fate()
         self._gathering: list[_Piece] | None = None
         self._gathered_bytes = 0
         self._decided: list[_Piece | Step] = []
@@ -75,35 +76,35 @@ class MessageStage:
 
     def flush(self) -> list[Item]:
         """The stream is ending, so a message that is incomplete passes as it is."""
-        self._decided += [*(self._gathering or []), *self._verdict.after]
-        self._gathering, self._verdict = None, Verdict()
+        self._decided += [*(self._gathering or []), *self._fate.after]
+        self._gathering, self._fate = None, Fate()
         return self._commit()
 
     def _read(self, whole: bool) -> None:
         pieces, self._gathering = self._gathering or [], None
-        verdict = self._judge(b"".join(piece.payload for piece in pieces))
-        self._decide(verdict)
-        if verdict.replacement is not None:
-            pieces = [_Piece(verdict.replacement, None)]
+        fate = self._judge(b"".join(piece.payload for piece in pieces))
+        self._decide(fate)
+        if fate.replacement is not None:
+            pieces = [_Piece(fate.replacement, None)]
         for piece in pieces:
             self._pass(piece, whole and piece is pieces[-1])
 
-    def _decide(self, verdict: Verdict) -> None:
-        self._decided += verdict.before
-        self._verdict = verdict
+    def _decide(self, fate: Fate) -> None:
+        self._decided += fate.before
+        self._fate = fate
 
     def _pass(self, piece: _Piece, last: bool) -> None:
-        verdict = self._verdict
-        if verdict.keep is None:
+        fate = self._fate
+        if fate.keep is None:
             self._decided.append(piece)
-        elif verdict.keep:
-            self._decided.append(_Piece(piece.payload[: verdict.keep], piece.source))
-            verdict.keep = max(0, verdict.keep - len(piece.payload))
-        if last or verdict.keep == 0:
-            self._decided += verdict.after
-            verdict.after = []
+        elif fate.keep:
+            self._decided.append(_Piece(piece.payload[: fate.keep], piece.source))
+            fate.keep = max(0, fate.keep - len(piece.payload))
+        if last or fate.keep == 0:
+            self._decided += fate.after
+            fate.after = []
         if last:
-            self._verdict = Verdict()
+            self._fate = Fate()
 
     def _commit(self) -> list[Item]:
         # The pieces of the frame in which the gathered message begins wait for it, so that the frame can stay whole.

@@ -10,11 +10,11 @@ from typing import Literal
 
 from h2scope.wire.protobuf import BYTES, VARINT, Fields, bytes_field, signed, varint_field
 
-# An `id` is unsigned and a `lease` signed, and etcdctl prints both in hexadecimal. A `key` is bytes that `key` matches.
-Scalar = Literal["int", "uint", "id", "lease", "bool", "bytes", "key"]
-# A transaction can hold transactions.
+# People may write an `id` or a `signed_id` in hexadecimal. A `key` is bytes that a rule's `key` matches.
+Scalar = Literal["int", "uint", "id", "signed_id", "bool", "bytes", "key"]
+# A message can hold one of its own kind.
 _DEEPEST = 16
-_ETCDCTL_HEX = re.compile(r"[0-9a-f]{16}|[0-9]*[a-f][0-9a-f]*")
+_HEX_ID = re.compile(r"[0-9a-f]{16}|[0-9]*[a-f][0-9a-f]*")
 
 
 @dataclass(frozen=True)
@@ -31,12 +31,13 @@ class Field:
 
 
 class Shape:
-    """One kind of message. It is a `MessageType`."""
+    """One kind of message. Field paths are dotted, and a message that is read may be only the start of one."""
 
     def __init__(self, **fields: Field) -> None:
         self.fields = fields
 
     def parse_value(self, path: str, text: str) -> object:
+        """Raises `ValueError`, in words for the rule's author."""
         kind = self._resolve(path)[-1].kind
         if isinstance(kind, Shape):
             inner = ", ".join(f"{path}.{name}" for name in kind.fields)
@@ -58,9 +59,11 @@ class Shape:
         return list(self._keys(Fields(message), _DEEPEST))
 
     def values(self, message: bytes, path: str) -> list[object]:
+        """Several under a repeated field, and the field's default if it is absent."""
         return _values(Fields(message), self._resolve(path))
 
     def rewrite(self, message: bytes, values: Mapping[str, object]) -> bytes:
+        """The message with these fields set and all others kept. Raises `ValueError` if it is malformed."""
         for path, value in values.items():
             message = _rewritten(message, self._resolve(path), value)
         return message
@@ -98,8 +101,12 @@ class Shape:
                 yield from kind._keys(cursor.nested(), depth - 1)
 
 
+# By method: its request and its response.
+Shapes = Mapping[str, tuple[Shape, Shape]]
+
+
 def _parse_number(path: str, text: str, kind: str) -> int:
-    is_hex = kind in ("id", "lease") and _ETCDCTL_HEX.fullmatch(text.lower())
+    is_hex = kind in ("id", "signed_id") and _HEX_ID.fullmatch(text.lower())
     try:
         number = int(text, 16 if is_hex else 0)
     except ValueError:
@@ -126,11 +133,11 @@ def _decoded(field: Field, cursor: Fields) -> object:
         return cursor.content()
     if field.kind == "bool":
         return bool(cursor.value)
-    return signed(cursor.value) if field.kind in ("int", "lease") else cursor.value
+    return signed(cursor.value) if field.kind in ("int", "signed_id") else cursor.value
 
 
 def _rewritten(message: bytes, path: list[Field], value: object) -> bytes:
-    """A message on the path that is absent stays so: a watch's cancel request must not turn into a create request."""
+    """A message on the path that is absent stays so: setting a field must not change which of a `oneof` is sent."""
     field, rest = path[0], path[1:]
     before: list[bytes] = []
     after: list[bytes] = []

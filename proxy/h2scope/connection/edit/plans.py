@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from h2scope.faults import model
-from h2scope.faults.armed import ArmedRule, Counter
-from h2scope.faults.book import RuleBook
+from h2scope.rules.armed import ArmedRule, Counter
+from h2scope.rules.book import RuleBook
+from h2scope.rules.faults.base import TIMED_MOMENTS
 from h2scope.state.link import Link
 from h2scope.state.stream import Stream
 from h2scope.wire.headers import Head
@@ -15,7 +15,7 @@ _REMEMBERED_PATHS = 256
 
 
 def can_act(armed: ArmedRule, stream: Stream) -> bool:
-    return not (stream.response.started and any(isinstance(fault, model.Http) for fault in armed.rule.do))
+    return not (stream.response.started and any(fault.replaces_response for fault in armed.rule.do))
 
 
 class Plan:
@@ -25,13 +25,6 @@ class Plan:
         self.rules: Sequence[ArmedRule] = ()
         self.counters: dict[ArmedRule, Counter] = {}
         self.had_chance: dict[ArmedRule, float] = {}
-
-    def at(self, moment: str) -> list[ArmedRule]:
-        return [armed for armed in self.rules if armed.moment == moment and not armed.over]
-
-    def may_edit(self, moment: str) -> bool:
-        rules = [armed.rule for armed in self.at(moment) if not armed.rule.dry_run and not armed.exhausted()]
-        return any(fault.subject == "message" for rule in rules for fault in rule.do)
 
 
 class Planner:
@@ -43,6 +36,25 @@ class Planner:
         self._reads_headers = False
         self._last_request: tuple[Head, list[ArmedRule]] | None = None
         self.timed: list[ArmedRule] = []
+        # By stream id. Those of ended streams go in batches.
+        self.plans: dict[int, Plan] = {}
+
+    def adopt(self, stream: Stream, rules: Sequence[ArmedRule]) -> None:
+        if len(self.plans) > 2 * len(self._link.streams) + 16:
+            self.plans = {own: plan for own, plan in self.plans.items() if own in self._link.streams}
+        if rules or stream.id in self.plans:
+            self.plans.setdefault(stream.id, Plan()).rules = rules
+
+    def rules_of(self, stream: Stream) -> Sequence[ArmedRule]:
+        plan = self.plans.get(stream.id)
+        return plan.rules if plan and stream.id in self._link.streams else ()
+
+    def candidates(self, stream: Stream, moment: str) -> list[ArmedRule]:
+        return [
+            armed
+            for armed in self.rules_of(stream)
+            if armed.moment == moment and not armed.over and can_act(armed, stream)
+        ]
 
     def refresh(self, now: float) -> None:
         link = self._link
@@ -51,7 +63,7 @@ class Planner:
             readable |= {"http", "h2"} if link.client.speaks == "h2" else {"http"}
         matching = [armed for armed in self._book.rules if not armed.over and armed.matcher.connection(link)]
         self._rules = [armed for armed in matching if armed.needs in readable]
-        self.timed = [armed for armed in self._rules if armed.moment in ("now", *model.TIMED_MOMENTS)]
+        self.timed = [armed for armed in self._rules if armed.moment in ("now", *TIMED_MOMENTS)]
         self._reads_headers = any(armed.matcher.reads_headers for armed in self._rules)
         self._by_path, self._last_request = {}, None
         if link.inspection == "tls-only":
@@ -74,7 +86,7 @@ class Planner:
 
     def for_open_stream(self, stream: Stream) -> list[ArmedRule]:
         """Its headers were not kept, so a rule that reads them applies only if it matched when the stream opened."""
-        earlier = stream.plan.rules if stream.plan else ()
+        earlier = self.rules_of(stream)
         rules = self._by_path.get(stream.path)
         if rules is None:
             rules = self._for_path(stream.path)
@@ -89,7 +101,7 @@ class Planner:
             and (
                 armed.rule.match.protocol
                 or armed.needs != "bytes"
-                or any(isinstance(fault, model.Fragment) for fault in armed.rule.do)
+                or any(fault.prefers_frames for fault in armed.rule.do)
             )
             for armed in self._book.rules
         )

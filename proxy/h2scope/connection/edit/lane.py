@@ -4,49 +4,12 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from h2scope.faults.cutter import MessageCutter
-from h2scope.faults.holds import Holds, Pause
+from h2scope.connection.edit.cutter import MessageCutter
+from h2scope.connection.edit.holds import Holds
+from h2scope.connection.edit.items import ITEM_OVERHEAD, Block, Data, Item
+from h2scope.connection.edit.message_stage import MessageStage
 from h2scope.state.stream import Stream
-from h2scope.wire.headers import Head
-
-if TYPE_CHECKING:
-    from h2scope.faults.message_stage import MessageStage
-
-# What a queued item is taken to cost besides its payload, so that empty ones are bounded too.
-ITEM_OVERHEAD = 128
-
-
-@dataclass(slots=True)
-class Data:
-    payload: bytes
-    end: bool = False
-    # The frame as it came, while nothing about it has changed.
-    frame: bytes | None = None
-    # The rule that made it.
-    rule: str | None = None
-
-
-@dataclass(slots=True)
-class Block:
-    head: Head
-    end: bool
-    # The frames as they came. They are valid only while every block before them went out as it came.
-    frames: bytes | None = None
-    rule: str | None = None
-
-
-@dataclass(slots=True)
-class Step:
-    """Holds up all that is behind it for the pause, then does the action."""
-
-    pause: Pause | None = None
-    action: Callable[[], None] | None = None
-
-
-Item = Data | Block | Step
 
 
 class Lane:

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
-from h2scope.faults import model
-from h2scope.faults.actions import Actions, Firing
-from h2scope.faults.armed import ArmedRule
-from h2scope.faults.lane import Lane
-from h2scope.faults.message_stage import Verdict
-from h2scope.faults.plans import can_act
-from h2scope.state.link import Link
-from h2scope.state.scope import Scope
+from h2scope.connection.edit.controls import Controls
+from h2scope.connection.edit.firing import Firing
+from h2scope.connection.edit.lane import Lane
+from h2scope.connection.edit.message_stage import Fate
+from h2scope.connection.edit.plans import Planner
+from h2scope.rules.armed import ArmedRule
 from h2scope.state.stream import Stream
 from h2scope.wire import frames, grpc
 
@@ -19,53 +17,42 @@ from h2scope.wire import frames, grpc
 class MessageRules:
     def __init__(
         self,
-        scope: Scope,
-        link: Link,
+        controls: Controls,
+        planner: Planner,
         lane: Lane,
-        actions: Actions,
         fire: Callable[[Iterable[ArmedRule], Stream], Firing | None],
-        clock: Callable[[], float],
     ) -> None:
-        self._scope = scope
-        self._link = link
+        self._scope, self._link, self._clock = controls.scope, controls.link, controls.clock
+        self._planner = planner
         self._lane = lane
         self._stream = lane.stream
-        self._moment = "request_message" if lane.from_client else "response_message"
-        self._actions = actions
         self._fire = fire
-        self._clock = clock
 
     def candidates(self) -> list[ArmedRule]:
-        stream = self._stream
-        if stream.plan is None or stream.id not in self._link.streams or self._lane.doomed:
-            return []
-        return [armed for armed in stream.plan.at(self._moment) if can_act(armed, stream)]
+        moment = "request_message" if self._lane.from_client else "response_message"
+        return [] if self._lane.doomed else self._planner.candidates(self._stream, moment)
 
     def must_read(self) -> bool:
         now = self._clock()
         return any(armed.matcher.reads_messages and armed.is_live(now) for armed in self.candidates())
 
-    def judge(self, message: bytes | None) -> Verdict:
+    def judge(self, message: bytes | None) -> Fate:
         body, whole = self._body(message) if message is not None else (None, False)
         firing = self._fire((armed for armed in self.candidates() if self._matches(armed, body, whole)), self._stream)
-        verdict = Verdict()
         if firing is None:
-            return verdict
+            return Fate()
         firing.toward, firing.in_lane = ("upstream" if self._lane.from_client else "client"), True
-        steps = verdict.before
-        for fault, step in self._actions.steps(firing):
-            if fault.subject != "message":
+        fate = firing.fate
+        steps = fate.before
+        for fault, step in firing.steps():
+            if fault.subject == "message":
+                steps = fate.after
+            else:
                 steps.append(step)
-                continue
-            steps = verdict.after
-            if isinstance(fault, model.Drop):
-                verdict.keep = 0
-            elif isinstance(fault, model.Truncate):
-                verdict.keep = grpc.PREFIX_SIZE + fault.bytes
-            elif body is not None:
-                verdict.replacement = self._rewritten(firing.armed, body)
+        if fate.rewritten and body is not None:
+            fate.replacement = self._rewritten(firing.armed, body)
         self._lane.doomed = any(fault.ends for fault in firing.armed.rule.do)
-        return verdict
+        return fate
 
     def _body(self, message: bytes) -> tuple[bytes | None, bool]:
         """The plain message or its start, and whether it is all of it."""

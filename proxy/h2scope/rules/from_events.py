@@ -28,7 +28,7 @@ class Inexpressible(Exception):
 
 
 @dataclass(frozen=True)
-class Replay:
+class Rerun:
     what: str
     fault: str
     arguments: dict[str, Any]
@@ -38,10 +38,10 @@ class Replay:
     seconds: float = 0.0
     grpc: bool = True
 
-    def same_failure(self, other: Replay) -> bool:
-        def shape(replay: Replay) -> tuple[object, ...]:
-            arguments = {key: key == "close_after" or value for key, value in replay.arguments.items()}
-            return replay.fault, arguments, replay.method, replay.moment
+    def same_failure(self, other: Rerun) -> bool:
+        def shape(rerun: Rerun) -> tuple[object, ...]:
+            arguments = {key: key == "close_after" or value for key, value in rerun.arguments.items()}
+            return rerun.fault, arguments, rerun.method, rerun.moment
 
         return shape(self) == shape(other) and math.isclose(self.seconds, other.seconds, rel_tol=0.1, abs_tol=0.1)
 
@@ -64,10 +64,10 @@ class Replay:
 def rule_text(event: events.Event) -> str | None:
     """A rule file for one event; None if it is routine or injected, or no rule can express it."""
     try:
-        replay = _replay_of(event, alone=True)
+        rerun = _rerun_of(event, alone=True)
     except Inexpressible:
         return None
-    return "rules:\n" + _entry(replay, 1, 1) if replay else None
+    return "rules:\n" + _entry(rerun, 1, 1) if rerun else None
 
 
 def rule_file_text(log: Iterable[events.Event], source: str) -> str:
@@ -82,8 +82,8 @@ def rule_file_text(log: Iterable[events.Event], source: str) -> str:
         lines.append("# Could not be expressed as rules:")
         lines += [f"#   {count} x {printable(reason)}" for reason, count in collector.left_out.items()]
     lines += ["version: 1", "rules:" if collector.found else "rules: []"]
-    for number, (replay, times) in enumerate(collector.found, 1):
-        lines.append(f"  # {printable(replay.what)}\n{_entry(replay, number, len(times))}".rstrip("\n"))
+    for number, (rerun, times) in enumerate(collector.found, 1):
+        lines.append(f"  # {printable(rerun.what)}\n{_entry(rerun, number, len(times))}".rstrip("\n"))
         lines.insert(
             -1, f"  # First at {printable(min(times))}" + (f", {len(times)} times." if len(times) > 1 else ".")
         )
@@ -92,7 +92,7 @@ def rule_file_text(log: Iterable[events.Event], source: str) -> str:
 
 class _Collector:
     def __init__(self) -> None:
-        self.found: list[tuple[Replay, list[str]]] = []
+        self.found: list[tuple[Rerun, list[str]]] = []
         self.left_out: Counter[str] = Counter()
         self.skipped = 0
         # A GOAWAY and the close after it are one failure, so each waits for its connection's end.
@@ -120,38 +120,38 @@ class _Collector:
         if close.from_ != "upstream" or not close.streams_cut_count or close.rule:
             self._take(goaway)
             return
-        replay = _of_goaway(goaway)
+        rerun = _of_goaway(goaway)
         grace = format_duration(max(0.0, close.age_s - goaway.age_s))
-        what = f"{replay.what} It closed {grace} later, with calls open."
-        self._keep(replace(replay, what=what, arguments=replay.arguments | {"close_after": grace}), goaway.time)
+        what = f"{rerun.what} It closed {grace} later, with calls open."
+        self._keep(replace(rerun, what=what, arguments=rerun.arguments | {"close_after": grace}), goaway.time)
 
     def _take(self, event: events.Event) -> None:
         if getattr(event, "routine", False) or (getattr(event, "rule", None) and not isinstance(event, events.Fault)):
             self.skipped += 1
         try:
-            if replay := _replay_of(event, alone=False):
-                self._keep(replay, event.time)
+            if rerun := _rerun_of(event, alone=False):
+                self._keep(rerun, event.time)
         except Inexpressible as reason:
             self.left_out[str(reason) if len(self.left_out) < _MOST_RULES else "other failures"] += 1
 
-    def _keep(self, replay: Replay, time: str) -> None:
+    def _keep(self, rerun: Rerun, time: str) -> None:
         for known, times in self.found:
-            if known.same_failure(replay):
+            if known.same_failure(rerun):
                 times.append(times[0])
                 return
         if len(self.found) < _MOST_RULES:
-            self.found.append((replay, [time]))
+            self.found.append((rerun, [time]))
         else:
             self.left_out[f"failures beyond the first {_MOST_RULES} kinds"] += 1
 
 
-def _entry(replay: Replay, number: int, times: int) -> str:
-    rule = replay.rule(f"replay-{replay.fault.replace('_', '-')}-{number}", times)
+def _entry(rerun: Rerun, number: int, times: int) -> str:
+    rule = rerun.rule(f"replay-{rerun.fault.replace('_', '-')}-{number}", times)
     text = yaml.safe_dump([rule], sort_keys=False, default_flow_style=None, width=10_000)
     return "".join(f"  {line}\n" if line else "\n" for line in text.splitlines())
 
 
-def _replay_of(event: events.Event, alone: bool) -> Replay | None:
+def _rerun_of(event: events.Event, alone: bool) -> Rerun | None:
     """`alone`: the events around it are not at hand, so a call stands in for the frame that ended it."""
     if not isinstance(event, events.RstStream | events.Goaway | events.Call | events.ConnectionClose):
         return None
@@ -171,52 +171,52 @@ def _replay_of(event: events.Event, alone: bool) -> Replay | None:
     return _of_goaway(event) if isinstance(event, events.Goaway) else _of_reset(event)
 
 
-def _of_reset(event: events.RstStream) -> Replay:
+def _of_reset(event: events.RstStream) -> Rerun:
     if event.method is None or event.after_end or event.age_s is None:
         raise Inexpressible(f"RST_STREAM {event.code} on a stream that had ended, or was never seen")
     return _reset(event, event.method, event.age_s, event.code_value)
 
 
-def _reset(event: events.RstStream | events.Call, method: str, age: float, code: int) -> Replay:
+def _reset(event: events.RstStream | events.Call, method: str, age: float, code: int) -> Rerun:
     name = codes.error_name(code)
-    replay = _when(Replay(f"The upstream reset {method} with {name}", "rst_stream", {"code": name}, method), event, age)
-    if code == codes.REFUSED_STREAM and replay.moment != "request":
-        return replace(replay, arguments=replay.arguments | {"may_have_run": True})
-    return replay
+    rerun = _when(Rerun(f"The upstream reset {method} with {name}", "rst_stream", {"code": name}, method), event, age)
+    if code == codes.REFUSED_STREAM and rerun.moment != "request":
+        return replace(rerun, arguments=rerun.arguments | {"may_have_run": True})
+    return rerun
 
 
-def _of_call(call: events.Call, alone: bool) -> Replay | None:
+def _of_call(call: events.Call, alone: bool) -> Rerun | None:
     if call.from_ == "client":
         return _unanswered(call.method, call.grpc) if call.status == "DEADLINE_EXCEEDED" else None
     ended = f"The upstream ended {call.method}"
     if call.ended == "trailers":
-        replay = Replay(
+        rerun = Rerun(
             f"{ended} with {call.status}", "status", {"code": call.status, "message": call.message}, call.method
         )
     elif call.ended == "http" and (call.http_status or 0) >= 200:
-        replay = Replay(f"{ended} with HTTP {call.http_status}", "http", {"status": call.http_status}, call.method)
-        return replace(replay, what=replay.what + ".", seconds=_timer(call.duration_s), grpc=call.grpc)
+        rerun = Rerun(f"{ended} with HTTP {call.http_status}", "http", {"status": call.http_status}, call.method)
+        return replace(rerun, what=rerun.what + ".", seconds=_timer(call.duration_s), grpc=call.grpc)
     elif call.ended == "end_stream":
-        replay = Replay(f"{ended} without trailers", "end_stream", {}, call.method)
+        rerun = Rerun(f"{ended} without trailers", "end_stream", {}, call.method)
     elif alone and call.ended == "rst_stream" and call.code_value is not None:
         return _reset(call, call.method, call.duration_s, call.code_value)
     else:
         return None
-    return _when(replay, call, call.duration_s)
+    return _when(rerun, call, call.duration_s)
 
 
-def _unanswered(method: str | None, grpc: bool) -> Replay:
-    return Replay(f"{method} had no answer by its deadline.", "stall", {"to": "client"}, method, grpc=grpc)
+def _unanswered(method: str | None, grpc: bool) -> Rerun:
+    return Rerun(f"{method} had no answer by its deadline.", "stall", {"to": "client"}, method, grpc=grpc)
 
 
-def _when(replay: Replay, event: events.RstStream | events.Call, age: float) -> Replay:
+def _when(rerun: Rerun, event: events.RstStream | events.Call, age: float) -> Rerun:
     """Choose the moment, so that it also comes when the server is healthy and quick."""
     messages = event.response.messages if event.response else 0
     silence = min(event.request.silence_s, event.response.silence_s) if event.request and event.response else 0.0
     since_goaway = event.since_client_goaway_s
-    if since_goaway is not None and since_goaway <= min(age, _AFTER_GOAWAY) and replay.fault == "rst_stream":
+    if since_goaway is not None and since_goaway <= min(age, _AFTER_GOAWAY) and rerun.fault == "rst_stream":
         moment, seconds, words = "client_goaway", 0.0, "just after the client's GOAWAY"
-    elif not event.response_started or (replay.fault == "status" and not messages):
+    elif not event.response_started or (rerun.fault == "status" and not messages):
         moment, seconds = "request", _timer(age)
         words = f"after {format_duration(age)} without an answer" if seconds else "at once"
     elif silence >= _AT_ONCE:
@@ -225,46 +225,46 @@ def _when(replay: Replay, event: events.RstStream | events.Call, age: float) -> 
         moment, seconds, words = "age", age, f"when it was {format_duration(age)} old"
     else:
         moment, seconds, words = "trailers" if messages else "response_message", 0.0, "after its response had begun"
-    return replace(replay, what=f"{replay.what} {words}.", moment=moment, seconds=seconds)
+    return replace(rerun, what=f"{rerun.what} {words}.", moment=moment, seconds=seconds)
 
 
-def _of_goaway(event: events.Goaway) -> Replay:
+def _of_goaway(event: events.Goaway) -> Rerun:
     arguments: dict[str, Any] = {"code": event.code} | ({"debug": event.debug} if event.debug else {})
-    replay = Replay(f"The upstream sent GOAWAY {event.code}", "goaway", arguments)
+    rerun = Rerun(f"The upstream sent GOAWAY {event.code}", "goaway", arguments)
     refused = next((stream for stream in event.open_streams if stream.stream in event.refused_streams), None)
     if event.since_client_goaway_s is not None and event.since_client_goaway_s <= _AFTER_GOAWAY:
-        return replace(replay, what=f"{replay.what} just after the client's.", moment="client_goaway")
+        return replace(rerun, what=f"{rerun.what} just after the client's.", moment="client_goaway")
     if refused is not None and refused.age_s < _AT_ONCE:
-        return replace(replay, what=f"{replay.what}, refusing {refused.method}.", method=refused.method)
-    replay = _on_connection(replay, event.open_streams, event.silence_s, event.age_s)
-    if replay.moment == "request":
-        return replace(replay, arguments=arguments | {"last_stream": "current"})
-    return replay
+        return replace(rerun, what=f"{rerun.what}, refusing {refused.method}.", method=refused.method)
+    rerun = _on_connection(rerun, event.open_streams, event.silence_s, event.age_s)
+    if rerun.moment == "request":
+        return replace(rerun, arguments=arguments | {"last_stream": "current"})
+    return rerun
 
 
-def _of_close(event: events.ConnectionClose) -> Replay | None:
+def _of_close(event: events.ConnectionClose) -> Rerun | None:
     if any(tls is not None and (tls.error or tls.alert) for tls in (event.tls, event.upstream_tls)):
         raise Inexpressible("a failed TLS handshake: a rule cannot change certificates or alerts")
     if event.from_ != "upstream":
         return None
-    replay = Replay("The upstream closed the connection", "close", {"how": "fin" if event.how == "fin" else "reset"})
+    rerun = Rerun("The upstream closed the connection", "close", {"how": "fin" if event.how == "fin" else "reset"})
     if event.upstream_bytes == 0:
-        return replace(replay, what="The upstream refused a connection, or closed it unanswered.", moment="connect")
-    return _on_connection(replay, event.streams_cut, event.silence_s, event.age_s)
+        return replace(rerun, what="The upstream refused a connection, or closed it unanswered.", moment="connect")
+    return _on_connection(rerun, event.streams_cut, event.silence_s, event.age_s)
 
 
-def _on_connection(replay: Replay, streams: list[events.OpenStream], silence: float, age: float) -> Replay:
+def _on_connection(rerun: Rerun, streams: list[events.OpenStream], silence: float, age: float) -> Rerun:
     idle = silence >= _AT_ONCE
     seconds = silence if idle else streams[0].age_s if streams else age
     words = f"after {format_duration(seconds)} of silence" if idle else f"after {format_duration(seconds)}"
     moment = "idle" if idle else "age"
     if not streams:
-        return replace(replay, what=f"{replay.what} {words}.", moment=f"connection_{moment}", seconds=seconds)
+        return replace(rerun, what=f"{rerun.what} {words}.", moment=f"connection_{moment}", seconds=seconds)
     method = streams[0].method
     if seconds < _AT_ONCE:
-        return replace(replay, what=f"{replay.what} as {method} began.", method=method)
+        return replace(rerun, what=f"{rerun.what} as {method} began.", method=method)
     return replace(
-        replay, what=f"{replay.what} {words}, with {method} open.", method=method, moment=moment, seconds=seconds
+        rerun, what=f"{rerun.what} {words}, with {method} open.", method=method, moment=moment, seconds=seconds
     )
 
 

@@ -1,0 +1,1 @@
+"""How a live connection is edited for a fault, without harming the rest of it."""

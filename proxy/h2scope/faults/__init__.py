@@ -1,1 +1,0 @@
-"""Rules, when they fire, and how a live connection is edited without harming the rest of it."""

@@ -1,0 +1,1 @@
+"""The rule language, the rules in force, and what each of them matches."""

@@ -1,0 +1,87 @@
+"""Rules that are well formed and still cannot work. They are refused on loading, not left to stay silent."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import chain
+
+from h2scope.rules.faults.base import MESSAGE_MOMENTS, MOMENTS
+from h2scope.rules.matching import compile_globs
+from h2scope.rules.model import RuleSpec
+from h2scope.wire.shapes import Shape, Shapes
+
+_READABLE = {"h2": {"h2", "consul-grpc"}, "http": {"h2", "consul-grpc", "http1"}}
+
+# The key of the rule that is at fault, and what is wrong.
+Problem = tuple[str, str]
+
+
+def first_problem(rule: RuleSpec, shapes: Shapes) -> Problem | None:
+    return next(
+        chain(_check_sequence(rule), _check_moment(rule), _check_faults(rule), _check_fields(rule, shapes)), None
+    )
+
+
+def _check_sequence(rule: RuleSpec) -> Iterator[Problem]:
+    if not rule.do:
+        yield "do", "`do` names no fault"
+    for index, fault in enumerate(rule.do):
+        yield from (("do", f"`{later.name}` {why}") for later in rule.do[index + 1 :] if (why := fault.bars(later)))
+
+
+def _check_moment(rule: RuleSpec) -> Iterator[Problem]:
+    moment, match = rule.at.name, rule.match
+    for fault in rule.do:
+        if moment not in fault.moments:
+            yield "do", f"`{fault.name}` cannot work at `{moment}`; it works at {', '.join(fault.moments)}"
+    if moment == "connect" and match.picks_streams:
+        yield "match", "at `connect` there is no call yet, so only `listener`, `client` and `protocol` can match"
+    if (match.key or match.fields) and moment not in MESSAGE_MOMENTS:
+        yield "match", "`key` and `fields` read a message, so they need `at: request_message` or `response_message`"
+    if match.headers and moment == "now":
+        yield "match", "`headers` only sees streams opened after arming, and `now` only those opened before"
+    if rule.per == "stream" and MOMENTS[moment] == "connection":
+        yield "per", f"`per: stream` cannot count at `{moment}`, which happens to a connection"
+    if rule.after is not None and rule.after.rule == rule.name:
+        yield "after", "a rule cannot wait for itself"
+    if rule.for_ == 0:
+        yield "for", "with `for: 0` the rule would never be live"
+    for protocol in match.protocol:
+        if rule.needs != "bytes" and protocol not in _READABLE[rule.needs]:
+            wanted = "HTTP/2" if rule.needs == "h2" else "HTTP"
+            problem = f"at `{moment}` this rule must read {wanted}, which `protocol: {protocol}` is not"
+            yield "match", f"{problem}; use connection faults with `at: connect` or `now`"
+
+
+def _check_faults(rule: RuleSpec) -> Iterator[Problem]:
+    may_promise = rule.at.name in ("request", "connect") or rule.may_have_run
+    for fault in rule.do:
+        if not may_promise and (promise := fault.promise()):
+            problem = f"{promise} promises that the call never ran, but at `{rule.at.name}` it has reached the upstream"
+            yield "do", f"{problem} and could be applied twice; use `at: request`, or say `may_have_run: true`"
+        yield from (("do", problem) for problem in fault.problems())
+
+
+def _check_fields(rule: RuleSpec, shapes: Shapes) -> Iterator[Problem]:
+    if not (rule.match.key or rule.match.fields or rule.writes):
+        return
+    wanted = compile_globs(rule.match.method or ["*"])
+    candidates = [both[rule.at.name == "response_message"] for method, both in shapes.items() if wanted.match(method)]
+    if not candidates:
+        example = f", such as {next(iter(shapes))}" if shapes else ""
+        yield "match", f"`key`, `fields` and `set` need a `method` whose messages are known{example}"
+    problems = [_field_problem(shape, rule) for shape in candidates]
+    if all(problems):
+        yield from filter(None, problems)
+
+
+def _field_problem(shape: Shape, rule: RuleSpec) -> Problem | None:
+    if rule.match.key and not shape.has_keys():
+        return "match", f"this method's {rule.at.name.replace('_', ' ')} names no key"
+    for place, values in (("match", rule.match.fields), ("do", rule.writes)):
+        for path, text in values.items():
+            try:
+                shape.parse_value(path, text)
+            except ValueError as error:
+                return place, str(error)
+    return None
