@@ -6,7 +6,7 @@ PIP_INSTALL = -m pip install --quiet --disable-pip-version-check
 # .venv is an editable, uncompiled install. What gets measured is a real one, compiled as users get it.
 RELEASE = build/venv
 PACKAGING = pyproject.toml $(wildcard setup.py MANIFEST.in)
-SOURCES = $(shell find proxy/h2scope -type f -not -name '*.pyc')
+SOURCES = $(shell find proxy/h2scope rules -type f -not -name '*.pyc')
 
 .PHONY: demo test expected lint check-install bench soak fuzz peers clean
 
@@ -64,6 +64,6 @@ clean:
 $(RELEASE)/.package: $(PACKAGING) $(SOURCES) | $(RELEASE)/pyvenv.cfg
 	rm -rf build/source && mkdir build/source
 	tar -cf - --exclude=__pycache__ --exclude='*.egg-info' --exclude='*.so' \
-		$(PACKAGING) README.md proxy $(wildcard LICENSE) | tar -xf - -C build/source
+		$(PACKAGING) README.md proxy rules $(wildcard LICENSE) | tar -xf - -C build/source
 	$(RELEASE)/bin/python $(PIP_INSTALL) ./build/source trustme
 	@touch $@

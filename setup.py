@@ -1,10 +1,11 @@
-"""Compiles the hot modules with mypyc where it can. The same source runs uncompiled wherever it cannot."""
+"""Ships rules/, and compiles the hot modules with mypyc where it can. Elsewhere the same source runs uncompiled."""
 
 import os
 import sys
 
 from setuptools import setup
 from setuptools.command.build_ext import build_ext
+from setuptools.command.build_py import build_py
 
 HOT_MODULES = [
     "connection/calls.py",
@@ -12,14 +13,15 @@ HOT_MODULES = [
     "connection/http2.py",
     "connection/inspector.py",
     "connection/messages.py",
+    "connection/reader.py",
     "connection/scanner.py",
-    "dialects/etcd/readers.py",
+    "systems/etcd/readers.py",
+    "systems/etcd/state.py",
     "connection/gate.py",
     "relay/leg.py",
     "relay/pair.py",
     "relay/pump.py",
     "relay/tls_session.py",
-    "state/cluster.py",
     "state/frame_ring.py",
     "state/link.py",
     "state/listener.py",
@@ -54,6 +56,13 @@ class BuildIfPossible(build_ext):
             self.extensions = []
 
 
+class BuildWithRules(build_py):
+    def run(self):
+        super().run()
+        if not self.editable_mode:
+            self.copy_tree("rules", os.path.join(self.build_lib, "h2scope", "scenarios"))
+
+
 def extensions():
     # An editable install must run the source as it is edited. Asking for metadata needs no C either.
     if os.environ.get("H2SCOPE_COMPILE") == "0" or not {"bdist_wheel", "build", "build_ext"} & set(sys.argv):
@@ -71,4 +80,4 @@ def extensions():
         return []
 
 
-setup(ext_modules=extensions(), cmdclass={"build_ext": BuildIfPossible})
+setup(ext_modules=extensions(), cmdclass={"build_ext": BuildIfPossible, "build_py": BuildWithRules})

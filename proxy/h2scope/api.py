@@ -6,8 +6,6 @@ with Proxy("127.0.0.1:2379") as proxy:
     reset = proxy.wait_for(RstStream, code="CANCEL")
 """
 
-from __future__ import annotations
-
 import json
 import math
 import threading

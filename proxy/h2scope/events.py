@@ -4,13 +4,19 @@ Fields are only ever added, so that old logs and old programs keep working. A fi
 the JSON.
 """
 
-from __future__ import annotations
-
 from datetime import UTC, datetime
 from typing import Any, Literal, get_args
 
 import msgspec
 from msgspec import field
+
+__all__ = [
+    "EVENT_TYPES", "FORMAT_VERSION", "AnyEvent", "Call", "Certificate", "Certificates", "CloseKind", "Confidence",
+    "ConnectionClose", "ConnectionOpen", "EndKind", "Event", "Fault", "Finding", "FrameSummary", "Goaway", "Inspection",
+    "InspectionLost", "InternalError", "Leader", "Lease", "Limit", "ListenerInfo", "LogDropped", "OpenStream", "Probe",
+    "ProbeStep", "Ready", "Record", "RstStream", "Rules", "Sender", "Severity", "Side", "Stopped", "TlsFacts",
+    "Traffic", "Watch", "decode", "encode", "json_schema", "timestamp",
+]  # fmt: skip
 
 FORMAT_VERSION = 1
 
@@ -117,6 +123,8 @@ class Ready(Event, kw_only=True, tag="ready"):
     version: str = ""
     faults: str = ""
     log_calls: bool = False
+    # Unknown in the logs of the first release.
+    compiled: bool | None = None
 
 
 class ConnectionOpen(Event, kw_only=True, tag="connection_open"):

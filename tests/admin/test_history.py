@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import trio
 import trio.testing
@@ -6,9 +7,10 @@ import trio.testing
 from h2scope import events
 from h2scope.admin.renewals import KEPT, Renewals
 from h2scope.outputs.history import Archive, History
-from h2scope.state.cluster import Cluster, KeepAliveStream, Lease
 from h2scope.state.limits import Limits
-from h2scope.state.scope import Notice, Scope
+from h2scope.state.scope import Scope
+from h2scope.systems.etcd.dialect import EtcdDialect
+from h2scope.systems.etcd.state import Cluster, KeepAliveStream, KnownLease
 from tests.support.samples import goaway, reset
 
 BUDGET = 200_000
@@ -67,16 +69,17 @@ async def test_every_waiting_reader_wakes_at_the_next_event():
         nursery.start_soon(read)
         await trio.testing.wait_all_tasks_blocked()
         assert woken == []
-        history.add(Notice(goaway(), 0.0, None, None))
+        history.add(goaway())
     assert woken == [1, 1]
 
 
 def test_each_renewal_is_noted_once_and_only_the_latest_are_kept():
     scope = Scope("p")
-    cluster = scope.clusters[1] = Cluster(1)
-    lease = cluster.leases[0xAB] = Lease(0xAB, 1.0)
+    dialect = EtcdDialect(scope)
+    cluster = dialect.clusters.by_id[1] = Cluster(1)
+    lease = cluster.leases[0xAB] = KnownLease(0xAB, 1.0)
     lease.ttl, lease.stream = 5, KeepAliveStream("etcd", 7, 3)
-    renewals = Renewals(scope)
+    renewals = Renewals(SimpleNamespace(scope=scope, dialects=[dialect]))
 
     def noted(after):
         renewals.sample()

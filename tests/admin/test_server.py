@@ -9,8 +9,8 @@ import trio
 from h2scope.admin import exchange, feed, server, views
 from h2scope.admin.context import AdminContext
 from h2scope.admin.pacer import Pacer
-from h2scope.diagnosis.dispatcher import Diagnosis
-from h2scope.dialects.registry import MESSAGES
+from h2scope.builtin import CATALOGUE
+from h2scope.diagnosis.engine import Diagnosis
 from h2scope.outputs.history import History
 from h2scope.rules.book import RuleBook
 from h2scope.state.limits import Limits
@@ -26,8 +26,10 @@ def context():
         return b"# padding\n" * 2_000_000
 
     scope = Scope("p", Limits(history=100_000))
-    parts = RuleBook(scope, "api", MESSAGES), Diagnosis(scope, may_probe=False), History(scope)
-    return AdminContext(scope, *parts, render_metrics, lambda: 10.0, None, True, lambda: None)
+    parts = RuleBook(scope, "api", CATALOGUE.shapes), Diagnosis(scope, CATALOGUE.rows, may_probe=False), History(scope)
+    return AdminContext(
+        scope, CATALOGUE.interpreter(scope).dialects, *parts, render_metrics, lambda: 10.0, None, True, lambda: None
+    )
 
 
 @pytest.fixture
@@ -158,7 +160,7 @@ def test_a_large_listing_comes_in_small_pieces_while_the_tables_change(context):
     scope = context.scope
     open_streams(scope, [20_000] + [2] * 3000)
     pieces = []
-    for piece in views.connections_json(scope, views.Selection(9999, 99_999, "", frozenset(), frozenset()), 2.0):
+    for piece in views.connections_json(scope, views.Listing(9999, 99_999, "", frozenset(), frozenset()), 2.0):
         pieces.append(piece)
         if len(pieces) == 10:
             scope.links[1].streams.clear()

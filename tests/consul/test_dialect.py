@@ -1,7 +1,7 @@
 import pytest
 
 from h2scope import events
-from h2scope.dialects.consul import SUBSCRIBE, ConsulDialect
+from h2scope.systems.consul.dialect import SUBSCRIBE, ConsulDialect
 from h2scope.wire import codes
 from tests.support.scene import Http2Wire, Scene
 
@@ -33,7 +33,7 @@ def logged(scene):
     ],
 )
 def test_routes_name_no_key(path, route):
-    assert ConsulDialect().http_route(path) == route
+    assert ConsulDialect(Scene().scope).http_route(path) == route
 
 
 def test_resubscribing_in_a_loop_is_a_warning_and_shows_no_token():

@@ -38,7 +38,7 @@ def test_each_byte_passes_at_once_and_the_protocol_is_named(opening, protocol, p
     for byte in opening:
         wire.send("client", bytes([byte]))
         assert wire.byte_exact()
-    assert (wire.link.protocol, wire.link.prefixes, wire.link.inspection) == (protocol, prefixes, inspection)
+    assert (wire.link.protocol, list(wire.link.prefixes), wire.link.inspection) == (protocol, prefixes, inspection)
 
 
 def test_part_of_a_data_frame_does_not_wait_for_the_rest():

@@ -7,7 +7,7 @@ import grpc
 import pytest
 import yaml
 
-from h2scope.diagnosis.kinds import KINDS
+from h2scope.builtin import CATALOGUE
 from tests.support import programs
 from tests.support.etcd_client import PUT, EtcdClient
 from tests.support.prometheus import Prometheus
@@ -45,7 +45,7 @@ def test_the_runbook_exists(rule):
     page, _, anchor = rule["annotations"]["runbook"].partition("#")
     headings = re.findall(r"^#+ (.*)", (programs.ROOT / page).read_text(), re.MULTILINE)
     anchors = {heading.lower().replace("`", "").replace(" ", "-") for heading in headings}
-    assert {anchor.replace("{{ $labels.kind }}", kind) for kind in KINDS} <= anchors
+    assert {anchor.replace("{{ $labels.kind }}", cause.kind.name) for cause in CATALOGUE.rows.causes} <= anchors
 
 
 def test_every_query_names_series_that_exist_and_only_the_real_failure_alerts(

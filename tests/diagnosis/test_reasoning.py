@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from h2scope.diagnosis.facts import EtcdFacts, EtcdStatus, Handshake, Http2, ProbeFacts, Rpc
+from h2scope.diagnosis.facts import Handshake, Http2, ProbeFacts, Rpc
 from h2scope.events import TlsFacts
+from h2scope.systems.etcd.survey import EtcdStatus, EtcdSurvey
 from h2scope.wire import codes, frames, grpc
 from tests.support import scripted
 from tests.support.etcd_client import RANGE, WATCH
@@ -27,8 +28,7 @@ def kinds(scene):
 
 def answer_probe(scene, facts):
     (wish,) = scene.diagnosis.take_wishes()
-    scene.diagnosis.on_probe(wish, facts, scene.now)
-    scene.settle()
+    scene.probed(wish, facts)
 
 
 def reset_after(scene, seconds, wire=None):
@@ -340,7 +340,7 @@ def test_restart_of_one_member_behind_a_balancer_is_no_alarm():
     scene = Scene()
     scene.dial().read(member=1)
     cut_after(scene, 60)
-    answer_probe(scene, replace(WORKING_PORT, etcd=EtcdFacts(status=EtcdStatus(member_id=2, leader=2))))
+    answer_probe(scene, replace(WORKING_PORT, survey=EtcdSurvey(status=EtcdStatus(member_id=2, leader=2))))
     assert not scene.alarms
     assert "as on a restart" in scene.events("finding")[-1].summary
 

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from h2scope.dialects.etcd.api import METHODS
-from h2scope.dialects.etcd.http import route_of
+from h2scope.systems.etcd.api import METHODS
+from h2scope.systems.etcd.http import route_of
 from tests.support.etcd_client import GRANT, KEEP_ALIVE, MEMBER_LIST, RANGE, STATUS, WATCH
 from tests.support.protobuf import encode
 from tests.support.scene import CLUSTER, MEMBER, Scene, header
@@ -19,9 +19,9 @@ def test_a_header_names_the_member_its_term_and_the_revision(options):
     wire = scene.dial()
     for revision in (5, 300, 1 << 40, 1 << 62):
         wire.unary(RANGE, {}, header(term=200, revision=revision) | {2: {5: b"value" * 50}}, **options)
-        cluster = scene.scope.clusters[CLUSTER]
-        assert (cluster.term, cluster.revision) == (200, revision)
-    assert scene.scope.listeners["a"].member is cluster.members[MEMBER]
+        cluster = scene.clusters.by_id[CLUSTER]
+        assert (cluster.term, cluster.members[MEMBER].revision) == (200, revision)
+    assert scene.clusters.by_listener["a"] is cluster.members[MEMBER]
 
 
 def test_a_large_value_is_not_held():
@@ -32,7 +32,7 @@ def test_a_large_value_is_not_held():
     held = []
     scene.settle = lambda: held.append(len(stream.response.partial or b""))
     call.answer(header(revision=9) | {2: {5: bytes(60_000)}}, piece=20)
-    assert scene.scope.clusters[CLUSTER].revision == 9
+    assert scene.clusters.by_listener["a"].revision == 9
     assert 0 < max(held) < 64
 
 
@@ -45,7 +45,7 @@ def test_listeners_share_a_cluster_and_a_new_term_is_said_once():
         one.read(term=term)
     (event,) = scene.events("leader")
     assert (event.previous_term, event.term, event.leader, event.listener) == (2, 3, "7", "b")
-    assert set(scene.scope.clusters[CLUSTER].members) == {MEMBER, 7}
+    assert set(scene.clusters.by_id[CLUSTER].members) == {MEMBER, 7}
 
 
 def test_a_cluster_that_was_rebuilt_starts_its_terms_again():
@@ -90,12 +90,12 @@ def test_endless_ids_stay_within_the_limits():
         watches.ask({1: {1: b"key"}})
         wire.read(member=number)
     wire.unary(MEMBER_LIST, {}, {2: [{1: number, 2: "name"} for number in range(1, 30)]})
-    cluster, notes = scene.scope.clusters[CLUSTER], wire.link.streams[watches.id].notes
+    cluster, notes = scene.clusters.by_id[CLUSTER], wire.link.streams[watches.id].notes
     assert (len(cluster.leases), len(cluster.members), len(cluster.listed)) == (5, 3, 3)
     assert len(notes.open) + len(notes.waiting) == 4
     for number in range(1, 30):
         wire.read(cluster=number)
-    assert len(scene.scope.clusters) == 3
+    assert len(scene.clusters.by_id) == 3
     assert sorted(event.limit for event in scene.events("limit")) == ["leases", "members", "watches"]
 
 
@@ -105,7 +105,7 @@ def test_leases_that_ran_out_long_ago_are_forgotten_without_passing_a_limit():
     for number in range(1, 60):
         wire.unary(GRANT, {}, {2: number, 3: 5})
         scene.now += 100
-    assert len(scene.scope.clusters[CLUSTER].leases) <= 11
+    assert len(scene.clusters.by_id[CLUSTER].leases) <= 11
     assert not scene.scope.limits_passed
 
 
@@ -157,5 +157,5 @@ def test_v2_errors_are_read_without_their_keys():
         "errorCode 300: Raft Internal Error",
         "health false: RAFT NO LEADER",
     ]
-    assert scene.scope.clusters[CLUSTER].term == 4
+    assert scene.clusters.by_id[CLUSTER].term == 4
     assert scene.finding("no-leader").severity == "error"

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from h2scope.dialects.etcd.api import METHODS
+from h2scope.systems.etcd.api import METHODS
 from tests.support.etcd_client import MEMBER_LIST, PUT, RANGE, STATUS, TIME_TO_LIVE, TXN, WATCH
 from tests.support.protobuf import Message, encode
 

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from h2scope.diagnosis.etcd.judge import judge_etcd
-from h2scope.diagnosis.facts import EtcdFacts, EtcdMember, EtcdStatus, Http2, Page, ProbeFacts, Rpc
+from h2scope.diagnosis.facts import Http2, ListedMember, Page, ProbeFacts, Rpc
+from h2scope.systems.etcd.findings.judge import judge_etcd
+from h2scope.systems.etcd.survey import EtcdStatus, EtcdSurvey
 from tests.support.etcd_client import MEMBER_LIST, PUT, RANGE, STATUS, WATCH
 from tests.support.scene import CLUSTER, Scene, header
 
@@ -20,8 +21,11 @@ TIMED_OUT = Rpc("status", 3, 2, "context deadline exceeded", timeout=3)
 
 def facts(read=ANSWERED, member=1, leader=1, term=2, cluster=CLUSTER, members=(), **more):
     status = EtcdStatus(cluster, member, version="3.4.23", leader=leader, term=term)
-    etcd = EtcdFacts(ANSWERED, status, read=read, members=list(members), **more)
-    return ProbeFacts(f"m{member}:2379", http2=Http2("h2", ping_s=0.001), grpc=ANSWERED, etcd=etcd, patience=2)
+    etcd = EtcdSurvey(ANSWERED, status, read=read, members=[member for member, _ in members], **more)
+    probed = {member.id: probe for member, probe in members if probe}
+    return ProbeFacts(
+        f"m{member}:2379", http2=Http2("h2", ping_s=0.001), grpc=ANSWERED, survey=etcd, members=probed, patience=2
+    )
 
 
 def leaderless(**options):
@@ -29,7 +33,7 @@ def leaderless(**options):
 
 
 def listed(number, probe=None, **options):
-    return EtcdMember(number, f"m{number}", [], [f"http://m{number}:2379"], probe=probe, **options)
+    return ListedMember(number, f"m{number}", [], [f"http://m{number}:2379"], **options), probe
 
 
 FROZEN = ProbeFacts("m1:2379", http2=Http2("silent"), pages={"/version": Page("silent", 2)}, patience=2)
@@ -37,7 +41,7 @@ REFUSED = ProbeFacts("m:2379", connect_error="Connection refused")
 
 
 def judged(probe):
-    return {verdict.kind: verdict for verdict in judge_etcd(probe)}
+    return {verdict.kind.name: verdict for verdict in judge_etcd(probe, {})}
 
 
 @pytest.mark.parametrize(
@@ -62,8 +66,8 @@ def test_one_member(probe, kinds):
 
 def test_dead_members_and_the_arithmetic():
     members = [listed(1), listed(2, leaderless(member=2)), *(listed(n, REFUSED) for n in (3, 4, 5))]
-    verdicts = judge_etcd(leaderless(members=[*members, listed(6, REFUSED, is_learner=True)]))
-    assert [verdict.kind for verdict in verdicts] == ["stale-members", "no-leader"]
+    verdicts = judge_etcd(leaderless(members=[*members, listed(6, REFUSED, learner=True)]), {})
+    assert [verdict.kind.name for verdict in verdicts] == ["stale-members", "no-leader"]
     assert verdicts[0].summary == "3 of 5 listed members are unreachable from here, which leaves 2; a quorum needs 3."
 
 
@@ -100,7 +104,10 @@ def test_a_hung_former_leader_is_found_among_the_members():
 
 def test_an_election_during_the_probe_is_no_split_but_another_cluster_is():
     assert judged(facts(members=[listed(1), listed(2, facts(member=2, leader=2, term=3))])) == {}
-    assert judged(facts(members=[listed(1), listed(2, facts(member=9, cluster=5))]))["split-view"].case == "clusters"
+    assert (
+        judged(facts(members=[listed(1), listed(2, facts(member=9, cluster=5))]))["split-view"].cause.name
+        == "two-clusters"
+    )
 
 
 def deep_wishes(scene):

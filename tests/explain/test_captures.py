@@ -233,7 +233,7 @@ def test_the_mesh_recordings_from_both_sides(read, skew):
     defect, fixed = both_sides("defect"), both_sides("fixed")
     faults = {finding.id: finding for finding in defect.findings if finding.kind == "hop-fault"}
     assert any("the client got RST_STREAM STREAM_CLOSED" in fault.summary for fault in faults.values())
-    assert any("with a closed connection" in fault.summary for fault in faults.values())
+    assert any("with the end of its connection" in fault.summary for fault in faults.values())
     assert {origin.made_by for line in defect.timeline for origin in line.origins} <= {"hop", "front"}
     assert [path.skew_s for path in defect.paths + fixed.paths] == pytest.approx([skew, skew], abs=0.02)
     assert kinds(fixed) == set()

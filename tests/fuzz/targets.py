@@ -4,18 +4,18 @@ import contextlib
 import tempfile
 from pathlib import Path
 
+from h2scope.builtin import CATALOGUE
 from h2scope.config.address import parse_address
 from h2scope.config.errors import ConfigError
 from h2scope.config.load import load_config
 from h2scope.config.rules import SCENARIOS, parse_rules
-from h2scope.dialects.etcd.api import METHODS
-from h2scope.dialects.registry import MESSAGES
 from h2scope.explain.reading import Reading
 from h2scope.rules.book import RuleBook, RuleRefused
 from h2scope.rules.from_events import rule_file_text
 from h2scope.state.limits import InspectionError, Limits
 from h2scope.state.scope import Scope
 from h2scope.state.units import parse_duration, parse_rate, parse_size
+from h2scope.systems.etcd.api import METHODS
 from h2scope.wire import first_bytes, frames, grpc, tls
 from h2scope.wire.headers import HeaderDecoder, literal_block
 from tests.support import pcap, recordings
@@ -90,8 +90,9 @@ def header_blocks(data):
 
 
 def openings(data):
-    whole = first_bytes.classify_client(data, final=True)
-    assert all(first_bytes.classify_client(data[:size]) in (None, whole) for size in range(min(len(data), 130)))
+    classify = CATALOGUE.interpreter(Scope("")).classify
+    whole = classify(data, final=True)
+    assert all(classify(data[:size]) in (None, whole) for size in range(min(len(data), 130)))
     first_bytes.classify_upstream(data)
     tls.RecordReader().feed(data)
 
@@ -107,7 +108,7 @@ def small_values(data):
 
 def rule_files(data):
     with contextlib.suppress(ConfigError, RuleRefused):
-        RuleBook(Scope(""), "api", MESSAGES).add(parse_rules(data, "rules.yaml"), 0.0)
+        RuleBook(Scope(""), "api", CATALOGUE.shapes).add(parse_rules(data, "rules.yaml"), 0.0)
 
 
 def _as_file(data):

@@ -6,12 +6,15 @@ from functools import partial
 import pytest
 import trio
 
+from h2scope.builtin import CATALOGUE
 from h2scope.config.model import make_upstream
 from h2scope.diagnosis.facts import Page
-from h2scope.probe.etcd import parse_members, parse_status, parse_v2_members
 from h2scope.probe.report import checklist_lines, report_of
 from h2scope.probe.runner import probe
+from h2scope.systems.etcd.clusters import listed_members
+from h2scope.systems.etcd.survey import parse_status, parse_v2_members
 from h2scope.wire import frames
+from h2scope.wire.message import Message
 from tests.support import scripted
 
 SETTINGS = frames.settings({})
@@ -49,7 +52,9 @@ async def test_odd_answer(nursery, name, scheme):
         except trio.BrokenResourceError:
             pass
 
-    report = report_of(await probe(make_upstream(scheme + await serve(nursery, answer))), cluster=False)
+    report = report_of(
+        await probe(make_upstream(scheme + await serve(nursery, answer)), CATALOGUE), CATALOGUE.rows, cluster=False
+    )
     assert [finding.severity for finding in report.findings] == ["error"]
     assert all(line.replace("\n", "").isprintable() for line in checklist_lines(report, lambda text, _: text, 100))
 
@@ -67,9 +72,9 @@ async def test_v2_member_without_a_quorum(nursery):
         status, body = next((page for path, page in pages.items() if line.startswith(path)), (400, ""))
         await stream.send_all(f"HTTP/1.1 {status} -\r\ncontent-length: {len(body)}\r\n\r\n{body}".encode())
 
-    facts = await probe(make_upstream(await serve(nursery, answer)))
-    assert [member.id for member in facts.etcd.members] == [10, 11]
-    report = report_of(facts, cluster=False)
+    facts = await probe(make_upstream(await serve(nursery, answer)), CATALOGUE)
+    assert [member.id for member in facts.survey.members] == [10, 11]
+    report = report_of(facts, CATALOGUE.rows, cluster=False)
     assert report.identity == "an etcd 2.3.8 client port"
     assert "no-leader" in [finding.kind for finding in report.findings]
 
@@ -82,7 +87,9 @@ async def test_hanging_dns_is_given_up_on(autojump_clock):
         getnameinfo = getaddrinfo
 
     trio.socket.set_custom_hostname_resolver(Hanging())
-    (finding,) = report_of(await probe(make_upstream("etcd.test:2379")), cluster=False).findings
+    (finding,) = report_of(
+        await probe(make_upstream("etcd.test:2379"), CATALOGUE), CATALOGUE.rows, cluster=False
+    ).findings
     assert (finding.kind, finding.evidence) == ("upstream-down", ["DNS: no answer in 5s"])
 
 
@@ -91,6 +98,6 @@ def test_parsers_take_any_bytes():
     for _ in range(2000):
         data = bytes(randomness.choices(b"\x08\x0a\x10\x12\x1a\x22\x00\x01\x02\xff", k=randomness.randrange(30)))
         assert parse_status(data).term >= 0
-        assert len(parse_members(data)) <= 15
+        assert len(listed_members(Message(data).messages(2))) <= 15
     for body in ("", "[]", '{"members":3}', '{"members":[{"id":7}]}', "[" * 60_000):
         assert parse_v2_members(Page("answered", 0, 200, body=body)) == []

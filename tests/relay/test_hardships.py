@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from h2scope.api import Proxy
-from h2scope.diagnosis.registry import DETECTORS
+from h2scope.diagnosis.rows import Rows
 from h2scope.wire import frames
 from h2scope.wire.headers import literal_block
 from tests.support import net, usage
@@ -286,8 +286,7 @@ def test_an_exception_in_a_detector(service, start, monkeypatch):
     def broken(*args):
         raise ZeroDivisionError("s3cret from the wire")
 
-    for detector in DETECTORS:
-        monkeypatch.setattr(detector, "on_ending", broken)
+    monkeypatch.setattr(Rows, "shows", broken)
     proxy = start(Proxy(service.address))
     with healthy_calls(proxy.address):
         failed = start(Client(proxy.address)).channel.unary_unary(STATUS).future(b"INTERNAL oops")

@@ -4,12 +4,15 @@ import json
 import math
 from typing import ClassVar
 
+from h2scope.builtin import CATALOGUE
 from h2scope.config.rules import parse_rules
 from h2scope.connection.core import Connection
-from h2scope.diagnosis.dispatcher import Diagnosis
-from h2scope.dialects.registry import MESSAGES
+from h2scope.connection.observer import Rounds
+from h2scope.diagnosis.engine import Diagnosis
+from h2scope.diagnosis.facts import Probed
 from h2scope.rules.book import RuleBook
-from h2scope.state.scope import Scope
+from h2scope.state.observations import Place
+from h2scope.state.scope import Notice, Scope
 
 SIDES = ("client", "upstream")
 START = 1000.0
@@ -25,12 +28,14 @@ class Playback:
     # Every one that the current test has made, for `expected`.
     made: ClassVar[list["Playback"]] = []
 
-    def __init__(self, *rules, seed=None, may_probe=False, **options):
+    def __init__(self, *rules, seed=None, may_probe=False, catalogue=CATALOGUE, **options):
         self.now = START
         self.scope = Scope("test", **options)
         self.listener = self.scope.add_listener("default", "127.0.0.1:12379", "127.0.0.1:2379")
-        self.rules = RuleBook(self.scope, "api", MESSAGES)
-        self.diagnosis = Diagnosis(self.scope, may_probe)
+        self.rules = RuleBook(self.scope, "api", catalogue.shapes)
+        self.diagnosis = Diagnosis(self.scope, catalogue.rows, may_probe)
+        self.interpreter = catalogue.interpreter(self.scope)
+        self._rounds = Rounds(self.interpreter)
         self.wires = []
         self.log = []
         self._swept_at = self.now
@@ -40,7 +45,9 @@ class Playback:
 
     def connect(self, address="127.0.0.1:50000", error=None):
         """With an `error`, the upstream cannot be dialled."""
-        wire = Wire(self, Connection(self.scope, self.scope.add_link(self.listener, address, self.now), self.rules))
+        wire = Wire(
+            self, Connection(self.interpreter, self.scope.add_link(self.listener, address, self.now), self.rules)
+        )
         self.wires.append(wire)
         wire.tell("closed", "upstream", "error", error=error) if error else wire.tell("connected")
         return wire
@@ -65,7 +72,7 @@ class Playback:
             self.rules.advance(self.now)
             if self.now >= self._swept_at + 1:
                 self._swept_at = self.now
-                list(self.diagnosis.sweep(self.now))
+                list(self._rounds.make(self.now))
             self._rules_changed()
         self.now = until
 
@@ -78,6 +85,10 @@ class Playback:
                 wires[step.conn] = self.connect()
             wires[step.conn].close(step.side, step.close) if step.close else wires[step.conn].send(step.side, step.data)
         return wires
+
+    def probed(self, wish, facts):
+        self.scope.observe(Probed(wish, facts, at=self.now, place=Place(wish.listener)))
+        self.settle()
 
     def events(self, kind=None, **fields):
         return [
@@ -96,9 +107,11 @@ class Playback:
                 wire.received[side] += wire.connection.data_to_send(side)
         while self.scope.notices:
             for notice in self.scope.take_notices():
-                assert notice.event.event != "internal_error", notice.event
-                self.log.append(notice.event)
-                self.diagnosis.on_notice(notice)
+                if isinstance(notice, Notice):
+                    assert notice.event.event != "internal_error", notice.event
+                    self.log.append(notice.event)
+                else:
+                    self.diagnosis.examine(notice)
 
     def _rules_changed(self):
         for wire in self.wires:

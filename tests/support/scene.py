@@ -37,8 +37,11 @@ class Scene(Playback):
 
     def answer_probe(self, facts):
         (wish,) = (wish for wish in self.diagnosis.take_wishes() if wish.deep)
-        self.diagnosis.on_probe(wish, facts, self.now)
-        self.settle()
+        self.probed(wish, facts)
+
+    @property
+    def clusters(self):
+        return self.interpreter.dialects[0].clusters
 
     def finding(self, kind):
         (found,) = (found for found in self.diagnosis.findings() if found.kind == kind)

@@ -1,7 +1,5 @@
 """Who may ask what. The API can break production, and any web page can make a browser call a loopback port."""
 
-from __future__ import annotations
-
 import hmac
 import ipaddress
 import re

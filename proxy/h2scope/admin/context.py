@@ -1,11 +1,10 @@
 """What the admin port may see and do."""
 
-from __future__ import annotations
-
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 
-from h2scope.diagnosis.dispatcher import Diagnosis
+from h2scope.connection.dialect import Dialect
+from h2scope.diagnosis.engine import Diagnosis
 from h2scope.outputs.history import History
 from h2scope.rules.book import RuleBook
 from h2scope.state.scope import Scope
@@ -14,6 +13,7 @@ from h2scope.state.scope import Scope
 @dataclass
 class AdminContext:
     scope: Scope
+    dialects: Sequence[Dialect]
     rules: RuleBook
     diagnosis: Diagnosis
     history: History

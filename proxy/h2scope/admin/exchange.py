@@ -1,7 +1,5 @@
 """HTTP/1 on one admin connection, with a bound on every size and every wait."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import aclosing
 from functools import partial

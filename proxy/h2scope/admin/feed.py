@@ -1,7 +1,5 @@
 """The history as JSON, and what is added to it as server-sent events."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncGenerator, Iterator
 from functools import partial
 

@@ -1,7 +1,5 @@
 """Requests and answers, apart from how they travel."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """Keeps the admin port's work from crowding out the traffic, with which it shares an event loop."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from time import perf_counter
 from typing import TypeVar

@@ -1,7 +1,5 @@
 """What each path of the admin port answers."""
 
-from __future__ import annotations
-
 import re
 import sys
 from collections.abc import Callable
@@ -138,7 +136,7 @@ class Routes:
         return json_answer({"proxy": context.scope.name, "faults": context.rules.mode, "rules": rules, **more})
 
     def _get_connections(self, request: Request) -> Answer:
-        selection = views.Selection(
+        selection = views.Listing(
             connections=request.count("connections", ALL),
             streams=request.count("streams", ALL),
             method=request.query.get("method", "").lower(),
@@ -172,7 +170,9 @@ class Routes:
         return Answer(self._renewals.json(request.count("after", 0)))
 
     def _get_status(self, request: Request) -> Answer:
-        return Answer(views.status_json(self._context.scope, self._started, self._context.clock()))
+        return Answer(
+            views.status_json(self._context.scope, self._context.dialects, self._started, self._context.clock())
+        )
 
     def _get_events(self, request: Request) -> Answer:
         last = self._context.history.last

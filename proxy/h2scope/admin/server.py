@@ -1,7 +1,5 @@
 """Accepts admin connections and keeps each one's trouble to itself."""
 
-from __future__ import annotations
-
 import trio
 
 from h2scope.admin.context import AdminContext
@@ -18,11 +16,11 @@ ACCEPT_PAUSE = 0.1
 
 async def serve_admin(listeners: list[trio.SocketListener], context: AdminContext) -> None:
     """Serve until cancelled, then close the listeners."""
-    renewals = Renewals(context.scope)
-    server = _Server(context, renewals)
+    renewals = Renewals(context)
+    server = _AdminPort(context, renewals)
     try:
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(renewals.keep_sampling, context.clock)
+            nursery.start_soon(renewals.keep_sampling)
             for listener in listeners:
                 nursery.start_soon(server.accept, listener, nursery)
     finally:
@@ -30,7 +28,7 @@ async def serve_admin(listeners: list[trio.SocketListener], context: AdminContex
             listener.socket.close()
 
 
-class _Server:
+class _AdminPort:
     def __init__(self, context: AdminContext, renewals: Renewals) -> None:
         self._context = context
         self._pacer = Pacer()

@@ -1,14 +1,12 @@
 """The live state as JSON. Tables change between the pieces of an answer, so each is copied before it is walked."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
 from h2scope.admin.messages import object_with_list, to_json
-from h2scope.state.cluster import hex_id
+from h2scope.connection.dialect import Dialect
 from h2scope.state.link import Link
 from h2scope.state.scope import Scope
 from h2scope.state.stream import Half, Stream
@@ -22,7 +20,7 @@ ROWS_A_SEARCH = 1000
 
 
 @dataclass(frozen=True)
-class Selection:
+class Listing:
     """Which connections and streams to list. Each list keeps its first ones, which are the oldest."""
 
     connections: int
@@ -34,7 +32,7 @@ class Selection:
     whole: frozenset[int]
 
 
-def status_json(scope: Scope, started: float, now: float) -> Iterator[bytes]:
+def status_json(scope: Scope, dialects: Iterable[Dialect], started: float, now: float) -> Iterator[bytes]:
     totals: Counter[str] = Counter(connections=0, uninspected_connections=0, calls=0, calls_not_ok=0)
     for links in _batches(list(scope.links.values()), ROWS_A_SEARCH):
         totals["uninspected_connections"] += sum(
@@ -57,12 +55,12 @@ def status_json(scope: Scope, started: float, now: float) -> Iterator[bytes]:
                 {"name": listener.name, "listen": listener.listen, "upstream": listener.upstream}
                 for listener in scope.listeners.values()
             ],
-            "clusters": [{"id": hex_id(cluster.id), "term": cluster.term} for cluster in scope.clusters.values()],
+            **{name: value for dialect in dialects for name, value in dialect.status().items()},
         }
     )
 
 
-def connections_json(scope: Scope, selection: Selection, now: float) -> Iterator[bytes]:
+def connections_json(scope: Scope, selection: Listing, now: float) -> Iterator[bytes]:
     totals = {"unlisted": 0}
     room = selection.connections
 

@@ -1,7 +1,5 @@
 """A whole proxy: listeners, rules, detectors, outputs and the admin port, in one nursery."""
 
-from __future__ import annotations
-
 import socket
 import time
 from collections.abc import Awaitable, Callable
@@ -15,12 +13,15 @@ from h2scope.admin.server import serve_admin
 from h2scope.app.backlog import Backlog
 from h2scope.app.loop_health import watch_loop
 from h2scope.app.rule_files import RuleFiles
+from h2scope.builtin import CATALOGUE
+from h2scope.catalogue import Catalogue
 from h2scope.config.address import parse_address
 from h2scope.config.errors import ConfigError
 from h2scope.config.model import Config
-from h2scope.diagnosis.dispatcher import Diagnosis
-from h2scope.diagnosis.verdict import ProbeWish
-from h2scope.dialects.registry import MESSAGES
+from h2scope.connection.observer import Rounds
+from h2scope.diagnosis.cause import ProbeWish
+from h2scope.diagnosis.engine import Diagnosis
+from h2scope.diagnosis.facts import Probed
 from h2scope.outputs.history import History
 from h2scope.outputs.log import EventLog
 from h2scope.outputs.metrics import Metrics
@@ -32,8 +33,9 @@ from h2scope.relay import sockets
 from h2scope.relay.reactor import Reactor
 from h2scope.relay.server import Server
 from h2scope.rules.book import RuleBook
+from h2scope.state.observations import Observation, Place
 from h2scope.state.scope import Notice, Scope
-from h2scope.version import VERSION
+from h2scope.version import COMPILED, VERSION
 
 _SWEEP_INTERVAL = 1.0
 _RULE_FILE_INTERVAL = 0.2
@@ -45,22 +47,25 @@ _FLUSH_PATIENCE = 1.0
 class App:
     """Making one reads every file and binds every port, so that all that the user can get wrong fails here."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, catalogue: Catalogue = CATALOGUE) -> None:
         self.scope = scope = Scope(
             config.name or socket.gethostname(), config.limits, config.log_calls, config.log_keys
         )
         scope.clock_offset = time.time() - monotonic()
-        self.rules = RuleBook(scope, config.fault_mode, MESSAGES)
-        self.diagnosis = Diagnosis(scope, may_probe=not config.no_probe)
+        self.rules = RuleBook(scope, config.fault_mode, catalogue.shapes)
+        self.diagnosis = Diagnosis(scope, catalogue.rows, may_probe=not config.no_probe)
         self.log = EventLog(scope)
         # Called on the loop with every event, so they must not block.
         self.observers: list[Callable[[events.Event], None]] = []
         self._config = config
+        self._catalogue = catalogue
+        self._interpreter = interpreter = catalogue.interpreter(scope)
+        self._rounds = Rounds(interpreter)
         self._tally = Tally()
         self._history = History(scope)
         self._backlog = Backlog(self._examine)
-        self._metrics = Metrics(scope, self._tally, self.rules, self.diagnosis.findings, self.log.dropped, VERSION)
-        self._servers = {listener.name: Server(scope, self.rules, listener) for listener in config.listeners}
+        self._metrics = Metrics(interpreter, self._tally, self.rules, self.diagnosis.findings, self.log.dropped)
+        self._servers = {listener.name: Server(interpreter, self.rules, listener) for listener in config.listeners}
         self._rule_files = RuleFiles(config.rules, self.rules, monotonic())
         self._admin_sockets: list[socket.socket] = []
         self._log_file: LogFile | None = None
@@ -79,6 +84,7 @@ class App:
             version=VERSION,
             faults=self.rules.mode,
             log_calls=config.log_calls,
+            compiled=COMPILED,
         )
 
     async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
@@ -134,19 +140,19 @@ class App:
 
     def _publish(self) -> None:
         for notice in self.scope.take_notices():
-            try:
-                self._tally.add(notice.event)
-                self.log.write(notice.event, notice.at)
-                for observer in self.observers:
-                    observer(notice.event)
-            except Exception as error:
-                self.scope.internal_error("outputs", error, notice.at)
             self._backlog.waiting.append(notice)
+            if isinstance(notice, Notice):
+                try:
+                    self._tally.add(notice.event)
+                    self.log.write(notice.event, notice.at)
+                    for observer in self.observers:
+                        observer(notice.event)
+                except Exception as error:
+                    self.scope.internal_error("outputs", error, notice.at)
 
-    def _examine(self, notice: Notice) -> None:
+    def _examine(self, notice: Notice | Observation) -> None:
         try:
-            self._history.add(notice)
-            self.diagnosis.on_notice(notice)
+            self._history.add(notice.event) if isinstance(notice, Notice) else self.diagnosis.examine(notice)
         except Exception as error:
             self.scope.internal_error("diagnosis", error, notice.at)
 
@@ -196,6 +202,7 @@ class App:
         if self._admin_sockets:
             context = AdminContext(
                 scope=self.scope,
+                dialects=self._interpreter.dialects,
                 rules=self.rules,
                 diagnosis=self.diagnosis,
                 history=self._history,
@@ -218,11 +225,12 @@ class App:
             self.dispatch()
 
     async def _sweep(self) -> None:
-        # A sweep judges by what has not happened, so it should not run far ahead of the events.
+        # A round adds to the backlog, so it lets one that has built up go first.
         with trio.move_on_after(_SWEEP_INTERVAL):
             while self._backlog.waiting:
                 await trio.sleep(0.02)
-        for _ in self.diagnosis.sweep(monotonic()):
+        for _ in self._rounds.make(monotonic()):
+            self.dispatch()
             await trio.lowlevel.checkpoint()
 
     async def _keep_house(self) -> None:
@@ -248,8 +256,8 @@ class App:
 
     async def _probe(self, wish: ProbeWish) -> None:
         try:
-            facts = await run_wish(wish, self._servers[wish.listener.name].upstream)
-            self.diagnosis.on_probe(wish, facts, monotonic())
+            facts = await run_wish(wish, self._servers[wish.listener].upstream, self._catalogue)
+            self.scope.observe(Probed(wish, facts, at=monotonic(), place=Place(wish.listener)))
         except Exception as error:
             self.scope.internal_error("probe", error, monotonic())
         self.dispatch()

@@ -1,6 +1,4 @@
-"""Events on their way to the detectors."""
-
-from __future__ import annotations
+"""Events on their way to the history, and observations on their way to the detectors."""
 
 from collections import deque
 from collections.abc import Callable
@@ -8,18 +6,19 @@ from time import monotonic
 
 import trio
 
+from h2scope.state.observations import Observation
 from h2scope.state.scope import Notice
 
 _TURN = 0.002
-# Beyond this the traffic does wait, rather than the queue grow or an event go unexamined.
-_MOST_WAITING = 100_000
+# Beyond this the traffic does wait, rather than the queue grow or anything go unexamined. A failed call is two.
+_MOST_WAITING = 200_000
 
 
 class Backlog:
     """Usually empty. When a restart cuts thousands of calls at once, they are examined a slice at a time."""
 
-    def __init__(self, examine: Callable[[Notice], None]) -> None:
-        self.waiting: deque[Notice] = deque()
+    def __init__(self, examine: Callable[[Notice | Observation], None]) -> None:
+        self.waiting: deque[Notice | Observation] = deque()
         self._examine = examine
         self._left_over = trio.Event()
 

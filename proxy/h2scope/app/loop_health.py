@@ -1,7 +1,5 @@
 """Measures how long the event loop keeps traffic waiting."""
 
-from __future__ import annotations
-
 import time
 
 import trio

@@ -1,7 +1,5 @@
 """What `h2scope run` does to the process around an `App`: signals, standard streams, descriptors and the collector."""
 
-from __future__ import annotations
-
 import contextlib
 import gc
 import io
@@ -15,7 +13,7 @@ import trio
 from h2scope.app.app import App
 from h2scope.config.model import Config
 from h2scope.outputs.sink import Sink
-from h2scope.outputs.targets import Stream
+from h2scope.outputs.targets import Descriptor
 from h2scope.outputs.terminal import Terminal, wants_colour
 
 _STDOUT, _STDERR = 1, 2
@@ -28,13 +26,13 @@ def run_proxy(config: Config) -> None:
     _fill_closed_streams()
     _raise_descriptor_limit()
     app = App(config)
-    stdout = Sink("stdout", Stream(_STDOUT), config.limits.log_buffer)
+    stdout = Sink("stdout", Descriptor(_STDOUT), config.limits.log_buffer)
     if os.isatty(_STDOUT):
         app.log.add(stdout, Terminal(wants_colour(_STDOUT), shutil.get_terminal_size().columns).format)
     else:
         app.log.add(stdout)
     # Warnings, `logging` and tracebacks from libraries all end up here, and none of them may block.
-    stderr = _SinkAsText(Sink("stderr", Stream(_STDERR), config.limits.log_buffer))
+    stderr = _SinkAsText(Sink("stderr", Descriptor(_STDERR), config.limits.log_buffer))
     gc.freeze()
     gc.set_threshold(2000, 2, 1 << 30)
     with contextlib.redirect_stderr(stderr):

@@ -1,7 +1,5 @@
 """The --rules files: loaded at the start, and again whenever their content changes."""
 
-from __future__ import annotations
-
 import os
 
 import trio

@@ -1,7 +1,5 @@
 """The command line's calls to a running proxy's admin API."""
 
-from __future__ import annotations
-
 import http.client
 import json
 import socket

@@ -1,7 +1,5 @@
 """`h2scope demo`."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import shutil

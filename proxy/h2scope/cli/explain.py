@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -106,13 +107,9 @@ def _progress(files: tuple[str, ...]) -> Iterator[Callable[[int], None]]:
     if not sys.stderr.isatty() or (total is not None and total < _WORTH_A_PROGRESS_BAR and not _any_gzip(files)):
         yield lambda size: None
         return
-    from rich.console import Console
-    from rich.progress import BarColumn, DownloadColumn, Progress, TaskProgressColumn, TimeRemainingColumn
-
-    columns = ("Reading", BarColumn(), TaskProgressColumn(), DownloadColumn(True), TimeRemainingColumn())
-    with Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4) as progress:
-        task = progress.add_task("", total=total)
-        yield lambda size: progress.advance(task, size)
+    # Without a total, the bar only shows that it is moving.
+    with click.progressbar(None if total else itertools.count(), total, "Reading", file=sys.stderr) as bar:
+        yield bar.update
 
 
 def _any_gzip(files: tuple[str, ...]) -> bool:

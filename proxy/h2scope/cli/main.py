@@ -1,7 +1,5 @@
 """`h2scope`."""
 
-from __future__ import annotations
-
 import importlib
 import io
 import os
@@ -10,7 +8,7 @@ import sys
 import click
 
 from h2scope.config.errors import ConfigError
-from h2scope.version import VERSION
+from h2scope.version import COMPILED, VERSION, describe_build
 from h2scope.wire.text import printable
 
 # The summaries are here so that `--help` need not import the commands.
@@ -52,7 +50,7 @@ Examples:
 
 Exit status: 0 fine; 1 probe or explain found an error; 2 bad usage, file or configuration.""",
 )
-@click.version_option(VERSION, "--version", message="h2scope %(version)s")
+@click.version_option(VERSION, "--version", message=describe_build(VERSION, COMPILED))
 def group() -> None:
     """See, explain and reinject the HTTP/2 failures between gRPC clients and etcd or Consul."""
 

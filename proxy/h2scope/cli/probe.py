@@ -1,7 +1,5 @@
 """`h2scope probe`."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import sys
@@ -49,13 +47,14 @@ def command(
     import msgspec
     import trio
 
+    from h2scope.builtin import CATALOGUE
     from h2scope.config.model import make_upstream
     from h2scope.outputs.terminal import render_finding
     from h2scope.probe.report import checklist_lines, report_of
     from h2scope.probe.runner import probe
 
     upstream = make_upstream(address, cacert, cert, key, server_name)
-    report = report_of(trio.run(probe, upstream, _seconds(timeout), cluster), cluster)
+    report = report_of(trio.run(probe, upstream, CATALOGUE, _seconds(timeout), cluster), CATALOGUE.rows, cluster)
     if as_json:
         click.echo(msgspec.json.encode(report))
     else:

@@ -1,7 +1,5 @@
 """`h2scope rules`."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable
 from typing import Any
@@ -41,8 +39,8 @@ def _on_running_proxy(function: Callable[..., None]) -> Callable[..., None]:
 @click.pass_context
 def check(ctx: click.Context, files: tuple[str, ...]) -> None:
     """Say whether rule files load, and what they hold."""
+    from h2scope.builtin import CATALOGUE
     from h2scope.config.rules import load_rules
-    from h2scope.dialects.registry import MESSAGES
     from h2scope.rules.book import RuleBook, RuleRefused, moment_text
     from h2scope.state.scope import Scope
     from h2scope.state.units import counted
@@ -51,7 +49,7 @@ def check(ctx: click.Context, files: tuple[str, ...]) -> None:
     for name in files:
         try:
             rule_file = load_rules(name)
-            RuleBook(Scope(""), "files", MESSAGES).load({name: rule_file}, 0.0)
+            RuleBook(Scope(""), "files", CATALOGUE.shapes).load({name: rule_file}, 0.0)
         except (ConfigError, RuleRefused) as error:
             click.echo(f"h2scope: {printable(str(error))}", err=True)
             failed = True

@@ -1,7 +1,5 @@
 """`h2scope run`."""
 
-from __future__ import annotations
-
 import os
 from typing import Any
 

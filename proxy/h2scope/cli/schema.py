@@ -1,7 +1,5 @@
 """`h2scope schema`."""
 
-from __future__ import annotations
-
 import json
 
 import click

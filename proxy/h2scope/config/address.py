@@ -1,6 +1,4 @@
-"""Addresses: `host:port`, `[v6]:port`, `unix:PATH`, a bare port, or a URL as etcdctl takes it."""
-
-from __future__ import annotations
+"""Addresses: `host:port`, `[v6]:port`, `unix:PATH`, a bare port, or a URL."""
 
 import ipaddress
 from dataclasses import dataclass

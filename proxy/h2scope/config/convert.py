@@ -1,7 +1,5 @@
 """From a document's tree to a typed model, with errors that name the line."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path

@@ -3,8 +3,6 @@
 Scalars stay text. The model decides what each means, so `off`, `03` and `1.10` are never turned into something else.
 """
 
-from __future__ import annotations
-
 import codecs
 import json
 from dataclasses import dataclass, field

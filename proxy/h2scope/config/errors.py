@@ -1,7 +1,5 @@
 """The error for anything that the user gave and can correct."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from difflib import get_close_matches
 

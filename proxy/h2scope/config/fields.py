@@ -1,7 +1,5 @@
 """Looking into the models' annotations."""
 
-from __future__ import annotations
-
 from functools import cache
 from typing import Any
 
@@ -24,4 +22,8 @@ def unwrap(kind: inspect.Type) -> tuple[inspect.Type, dict[str, Any], bool]:
         else:
             nullable = kind.includes_none
             kind = next(member for member in kind.types if not isinstance(member, inspect.NoneType))
+    if "protocol" in extra:
+        from h2scope.builtin import CATALOGUE  # slow to import, and `--help` comes through here
+
+        kind = inspect.LiteralType(tuple(sorted(CATALOGUE.protocols)))
     return kind, extra, nullable

@@ -1,7 +1,5 @@
 """One `Config` from a file, variables and flags, each overriding the one before; and the checks across its keys."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """The settings of `h2scope run`. Each field is a flag, an H2SCOPE_* variable and a key of the config file."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
@@ -106,7 +104,7 @@ def make_upstream(
     key: str | Path | None = None,
     server_name: str | None = None,
 ) -> Upstream:
-    """As with etcdctl, a TLS option without a scheme means TLS."""
+    """A TLS option without a scheme means TLS."""
     try:
         address = parse_address(text)
     except ValueError as error:

@@ -1,7 +1,5 @@
 """The model's fields as flags and variables."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import msgspec

@@ -1,25 +1,25 @@
 """Reads rule files, and finds the built-in scenarios by name."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from h2scope.builtin import CATALOGUE
 from h2scope.config.convert import convert, convert_value, mapping, unknown_key
 from h2scope.config.document import Node, parse_document, read_file
 from h2scope.config.errors import ConfigError, did_you_mean
 from h2scope.config.fields import type_of
-from h2scope.dialects.registry import MESSAGES
 from h2scope.rules import model
 from h2scope.rules.checks import first_problem
 from h2scope.rules.faults.base import FAULTS, MOMENTS, TIMED_MOMENTS, BaseFault
 from h2scope.rules.faults.messages import Set
 from h2scope.state.units import Duration
 
-SCENARIOS = Path(__file__).parent.parent / "scenarios"
+_PACKAGE = Path(__file__).parent.parent
+# A build copies rules/ into the package. An editable install reads them where they are.
+SCENARIOS = _PACKAGE / "scenarios" if (_PACKAGE / "scenarios").is_dir() else _PACKAGE.parent.parent / "rules"
 _NAME = re.compile(r"[^\s/][^/]{0,99}")
 
 
@@ -73,7 +73,7 @@ def parse_rules(content: bytes, source: str) -> model.RuleFile:
         rule = msgspec.structs.replace(rule, name=rule.name or _default_name(rule, source, number))
         if rule.name in rules:
             raise node.error(f"the rule name {rule.name!r} is used twice")
-        if problem := first_problem(rule, MESSAGES):
+        if problem := first_problem(rule, CATALOGUE.shapes, CATALOGUE.protocols):
             raise ConfigError(f"{node.key_places.get(problem[0], node.where)}: rule {rule.name!r}: {problem[1]}")
         rules[rule.name] = rule
     return msgspec.structs.replace(rule_file, rules=list(rules.values()))

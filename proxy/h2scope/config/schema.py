@@ -1,7 +1,5 @@
 """JSON Schemas for editors, generated from the models that the loader fills."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from msgspec import inspect

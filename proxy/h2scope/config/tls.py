@@ -1,7 +1,5 @@
 """TLS contexts from certificate files, with errors that say which file is wrong and how."""
 
-from __future__ import annotations
-
 import re
 import ssl
 from collections.abc import Sequence

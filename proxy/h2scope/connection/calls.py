@@ -4,19 +4,20 @@ It is shown HEADERS and DATA as the receiver gets them: straight from the scanne
 them go. So a call's record always describes what the client experienced.
 """
 
-from __future__ import annotations
-
 from typing import Final
 
-from h2scope.connection import outcomes, reports, routes
+from h2scope.connection import outcomes, reports
+from h2scope.connection.dialect import HttpAnswer
+from h2scope.connection.interpreter import Interpreter, path_of
 from h2scope.connection.messages import MessageTracker
-from h2scope.dialects.base import HttpAnswer
+from h2scope.connection.observer import freeze_call, freeze_link
 from h2scope.events import EndKind, Sender, Side
+from h2scope.state.frame_ring import FROM_CLIENT
 from h2scope.state.limits import LimitExceeded
-from h2scope.state.link import Link, Peer, SentGoaway
-from h2scope.state.scope import Scope
-from h2scope.state.stream import Ending, Route, Stream
-from h2scope.wire import codes
+from h2scope.state.link import Link, Peer
+from h2scope.state.observations import Ended, Failed, SeenLink, SentGoaway, WentAway
+from h2scope.state.stream import Route, Stream
+from h2scope.wire import codes, frames
 from h2scope.wire.headers import Head
 
 _RECENT_STREAMS: Final = 256
@@ -24,11 +25,12 @@ _HTTP_BODY_PEEK: Final = 1024
 
 
 class Calls:
-    def __init__(self, scope: Scope, link: Link) -> None:
-        self._scope = scope
+    def __init__(self, interpreter: Interpreter, link: Link) -> None:
+        self.interpreter = interpreter
+        scope = self._scope = interpreter.scope
         self._link = link
         self._open = link.streams
-        self._messages = MessageTracker(scope, link)
+        self._messages = MessageTracker(scope, link, interpreter.readers)
         self._most_streams: int = scope.limits.streams
         self._most_total: int = scope.limits.total_streams
         # Ended calls, for the frames that follow an ending: those with a half still open, then two generations.
@@ -38,6 +40,9 @@ class Calls:
         # Of plain HTTP calls, until they end: the response's head and the start of its body.
         self._answers: dict[int, tuple[Head, bytearray]] = {}
         self._grpc_routes: dict[bytes, Route] = {}
+        # Those of the latest request. Calls that have the same ones share the list.
+        self._header_names: list[bytes] = []
+        self._authority = ""
 
     def find(self, stream_id: int) -> Stream | None:
         stream = self._open.get(stream_id)
@@ -70,10 +75,11 @@ class Calls:
         request.ended = ended
         request.encoding = head.encoding
         request.header_bytes = head.size
-        client = link.client
-        client.header_names = head.names
-        client.software = head.software
-        client.authority = head.authority
+        if head.names is not self._header_names and head.names != self._header_names:
+            self._header_names = head.names
+        stream.header_names = self._header_names
+        stream.authority = self._authority = head.authority
+        link.client.software = head.software
         link.last_stream_id = stream_id
         link.calls += 1
         self._open[stream_id] = stream
@@ -165,10 +171,9 @@ class Calls:
         self, stream_id: int, by: Sender, code: int, now: float, rule: str | None, to: Side | None, tidying: bool
     ) -> None:
         """`tidying`: it only follows an ending that has happened or is on its way."""
-        stream = self.find(stream_id)
-        after_end = stream_id not in self._open
-        event = reports.reset_event(self._link, stream_id, stream, after_end, by, code, now, rule, to, tidying)
-        self._scope.emit(event, now, self._link, stream)
+        link, library = self._link, self.interpreter.library_of(self._link)
+        event = reports.reset_event(link, library, stream_id, self.find(stream_id), by, code, now, rule, to, tidying)
+        self._scope.emit(event, now, link)
 
     def goaway(self, side: Side, sent: SentGoaway, now: float) -> None:
         """`side` sent it, or a fault did in its name."""
@@ -180,37 +185,59 @@ class Calls:
                     break
                 refused.append(stream)
             refused.reverse()
-        self._scope.emit(reports.goaway_event(link, side, sent, refused, now), now, link)
+        event = reports.goaway_event(link, self.interpreter.library_of(link), side, sent, refused, now)
+        self._scope.emit(event, now, link)
         link.peer(side).goaway = sent
+        frozen, request = (
+            freeze_link(self.interpreter, link),
+            (self._authority, self._header_names, self._largest_head(now)),
+        )
+        self._scope.observe(WentAway(side, sent, event.routine, *request, at=now, place=link.place(), link=frozen))
         for stream in refused:
-            self.refuse_if_draining(stream, now)
+            self.end(stream, "goaway", event.from_, now, sent.code, sent.rule, frozen)
 
     def end_all(self, how: EndKind, by: Sender, now: float, rule: str | None) -> None:
+        frozen = freeze_link(self.interpreter, self._link) if self._open else None
         for stream in list(self._open.values()):
-            self.end(stream, how, by, now, None, rule)
+            self.end(stream, how, by, now, None, rule, frozen)
 
-    def end(self, stream: Stream, how: EndKind, by: Sender, now: float, code: int | None, rule: str | None) -> None:
-        """Every ending but a good one that nobody asked to see."""
+    def end(
+        self, stream: Stream, how: EndKind, by: Sender, now: float, code: int | None, rule: str | None,
+        frozen: SeenLink | None = None,
+    ) -> None:  # fmt: skip
+        """Every ending but a good one that nobody asked to see. Calls that end together share one `frozen` link."""
+        link, scope = self._link, self._scope
         self._retire(stream, how == "trailers" or how == "http" or how == "end_stream")
         if not stream.grpc:
             self._tell_http_response(stream, now)
-        ending = Ending(stream, how, by, now, code, rule or stream.rule or self._link.rule)
-        outcomes.judge(self._link, stream, ending)
+        ending = outcomes.ending_of(link, self.interpreter.library_of(link), stream, how, by, code, rule, now)
         stream.ending = ending
         if how != "unseen":
             self._count(stream, ending.status, now)
-        reader = stream.route.reader
+        reader = self.interpreter.readers.get(stream.route)
         if reader is not None:
             try:
-                reader.ended(self._link, stream, ending)
+                reader.ended(link, stream, ending)
             except Exception as error:
-                self._scope.internal_error("dialect", error, now, self._link)
-        if self._scope.log_calls or (ending.status != codes.OK and how != "unseen"):
-            self._scope.emit(reports.call_event(self._scope, self._link, stream, ending), now, self._link, stream)
+                scope.internal_error("dialect", error, now, link)
+        went_wrong = ending.status != codes.OK and how != "unseen"
+        if went_wrong or scope.log_calls:
+            scope.emit(reports.call_event(scope, link, stream, ending), now, link)
+        if went_wrong:
+            frozen = frozen or freeze_link(self.interpreter, link)
+            scope.observe(freeze_call(Ended if ending.routine else Failed, link, frozen, stream, now, ending=ending))
 
     def violation(self, peer: Peer, what: str) -> None:
         if not peer.violation:
             peer.violation = what
+
+    def _largest_head(self, now: float) -> int:
+        """The size of the largest header block that the client sent just before, and that got no answer."""
+        sizes: dict[int, int] = {}
+        for stream, kind, _, length, origin, at in self._link.frames.headers():
+            if kind in (frames.HEADERS, frames.CONTINUATION) and abs(now - at) < 1:
+                sizes[stream] = sizes.get(stream, 0) + length if origin == FROM_CLIENT else 0
+        return max(sizes.values(), default=0)
 
     def _finish(self, stream: Stream, now: float, rule: str | None) -> None:
         if stream.status == codes.OK and stream.grpc and stream.notes is None and not self._scope.log_calls:
@@ -249,6 +276,7 @@ class Calls:
             route.outcomes[status if status < len(route.outcomes) else codes.UNKNOWN] += 1
         if status == codes.OK:
             route.last_ok_at = now
+            self._link.listener.successes = None
         if not stream.long_lived and stream.request.messages <= 1 and stream.response.messages <= 1:
             route.time_call(now - stream.opened_at)
 
@@ -261,7 +289,7 @@ class Calls:
         stream.content_type = head.content_type
         if rule is None:
             upstream = self._link.upstream
-            upstream.header_names = head.names
+            self._link.answered = True
             if head.software:
                 upstream.software = head.software
             if head.via:
@@ -274,9 +302,9 @@ class Calls:
         if route is not None:
             head.path = head.method = route.name
         else:
-            head.path = routes.path_of(head.target)
-            head.method = routes.method_of(head.path, head.grpc)
-            route = routes.route_of(self._scope, self._link, head.method, head.grpc, now)
+            head.path = path_of(head.target)
+            head.method = self.interpreter.method_of(head.path, head.grpc)
+            route = self.interpreter.route_of(self._link, head.method, head.grpc, now)
             if head.grpc and route.name.encode() == head.target:
                 self._grpc_routes[head.target] = route
         head.route = route
@@ -284,9 +312,9 @@ class Calls:
 
     def _tell_http_request(self, stream: Stream, head: Head, now: float) -> None:
         try:
-            dialect = routes.dialect_of(stream.path)
+            dialect = self.interpreter.dialect_of(stream.path)
             if dialect is not None:
-                dialect.http_request(self._link, stream, head.target.partition(b"?")[2], now)
+                dialect.http_request(stream, head.target.partition(b"?")[2])
         except Exception as error:
             self._scope.internal_error("dialect", error, now, self._link)
 
@@ -295,9 +323,9 @@ class Calls:
             return
         head, body = self._answers.pop(stream.id)
         try:
-            dialect = routes.dialect_of(stream.path)
+            dialect = self.interpreter.dialect_of(stream.path)
             if dialect is not None:
                 answer = HttpAnswer(stream.http_status, {field[0]: field[1] for field in head.fields}, bytes(body))
-                dialect.http_response(self._scope, self._link, stream, answer, now)
+                dialect.http_response(self._link, stream, answer, now)
         except Exception as error:
             self._scope.internal_error("dialect", error, now, self._link)

@@ -4,8 +4,6 @@ Give it what each side sent (`receive`, `closed`) and call `wake` at its `deadli
 `close_to_send` for each side, and pass on `scope.notices`.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Final
 
@@ -15,24 +13,27 @@ from h2scope.connection.edit.injector import Injector
 from h2scope.connection.gate import Gate
 from h2scope.connection.http1 import SwitchedProtocols
 from h2scope.connection.inspector import Inspector
+from h2scope.connection.interpreter import Interpreter
+from h2scope.connection.observer import freeze_link
 from h2scope.events import CloseKind, ConnectionOpen, InspectionLost, OpenStream, Sender, Side
 from h2scope.rules.book import RuleBook
 from h2scope.state.limits import InspectionError, LimitExceeded
 from h2scope.state.link import OPENING_BYTES, Link
-from h2scope.state.scope import Scope
+from h2scope.state.observations import Closed, LostSight
 
 NEVER: Final = math.inf
 
 
 class Connection:
-    def __init__(self, scope: Scope, link: Link, rules: RuleBook | None = None) -> None:
-        self.scope = scope
+    def __init__(self, interpreter: Interpreter, link: Link, rules: RuleBook | None = None) -> None:
+        self.interpreter = interpreter
+        scope = self.scope = interpreter.scope
         self.link = link
         self.to_client = Gate()
         self.to_upstream = Gate()
         self.deadline = NEVER
         self.finished = False
-        self._calls = Calls(scope, link)
+        self._calls = Calls(interpreter, link)
         self._inspector = Inspector(scope, link, self._calls, self.to_upstream, self.to_client)
         self._rules = rules
         self._injector: Injector | None = None
@@ -175,6 +176,9 @@ class Connection:
             link.inspection = "blind"
         if not isinstance(error, SwitchedProtocols):
             self.scope.emit(InspectionLost(from_=sender, reason=reason, closed=must_close), now, link)
+            if not must_close:
+                frozen = freeze_link(self.interpreter, link)
+                self.scope.observe(LostSight(sender, reason, at=now, place=link.place(), link=frozen))
         if must_close:
             self.abort("reset", now, reason)
         else:
@@ -209,7 +213,9 @@ class Connection:
 
     def _finish(self, now: float) -> None:
         self._cut_calls(now)
-        self.scope.emit(reports.close_event(self.link, self._cut, self._cut_count), now, self.link)
+        link, cut = self.link, [call.stream for call in self._cut]
+        self.scope.emit(reports.close_event(link, self._cut, self._cut_count), now, link)
+        self.scope.observe(Closed(cut, at=now, place=link.place(), link=freeze_link(self.interpreter, link)))
         self._release(now)
 
     def _release(self, now: float) -> None:
@@ -223,5 +229,3 @@ class Connection:
         del self.scope.links[link.id]
         listener.client_bytes += link.client.bytes
         listener.upstream_bytes += link.upstream.bytes
-        if link.upstream.bytes:
-            listener.last_answer_at = max(listener.last_answer_at, link.upstream.last_byte_at)

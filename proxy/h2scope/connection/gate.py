@@ -1,7 +1,5 @@
 """The way out toward one side. Every byte passes a `Gate`; byte-level faults put a `Shaper` in front of it."""
 
-from __future__ import annotations
-
 from h2scope.connection.edit.shaper import Shaper
 
 

@@ -1,6 +1,4 @@
-"""HTTP/1 on the same port, such as etcd's /health and Consul's API. h11 reads a copy; the bytes pass as they came."""
-
-from __future__ import annotations
+"""HTTP/1 on the same port, such as a health check or a JSON API. h11 reads a copy; the bytes pass as they came."""
 
 from collections import deque
 from collections.abc import Callable
@@ -26,7 +24,7 @@ class SwitchedProtocols(InspectionError):
 
 
 @dataclass
-class _Exchange:
+class _RoundTrip:
     stream: Stream
     verb: bytes
     upgrade: bool
@@ -56,8 +54,8 @@ class Http1Session:
         self._calls = calls
         self._requests = _Reader(to_upstream)
         self._responses = _Reader(to_client)
-        self._exchanges: deque[_Exchange] = deque()
-        self._sending: _Exchange | None = None
+        self._exchanges: deque[_RoundTrip] = deque()
+        self._sending: _RoundTrip | None = None
         self._now = 0.0
         # Set while rules are armed. The first is told of each request, and the second of each moment.
         self.plan: Callable[[Stream, Head], None] | None = None
@@ -183,7 +181,7 @@ class Http1Session:
         stream = self._calls.open(self._link.last_stream_id + 1, head, False, self._now)
         if len(self._exchanges) >= self._scope.limits.streams:
             raise LimitExceeded("streams")
-        self._sending = _Exchange(stream, request.method, b"upgrade" in head.names)
+        self._sending = _RoundTrip(stream, request.method, b"upgrade" in head.names)
         self._exchanges.append(self._sending)
         if self.plan is not None and self.at_moment is not None:
             self.plan(stream, head)
@@ -240,10 +238,10 @@ class Http1Session:
         self._link.last_call_at = self._now
         return Head(pseudo + [(name, value, False) for name, value in message.headers])
 
-    def _answering(self) -> _Exchange | None:
+    def _answering(self) -> _RoundTrip | None:
         return next((exchange for exchange in self._exchanges if not exchange.upstream_done), None)
 
-    def _exchange_of(self, stream: Stream) -> _Exchange | None:
+    def _exchange_of(self, stream: Stream) -> _RoundTrip | None:
         return next((exchange for exchange in self._exchanges if exchange.stream is stream), None)
 
     def _subject(self, reader: _Reader) -> tuple[Stream, bool]:

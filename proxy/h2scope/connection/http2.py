@@ -3,8 +3,6 @@
 Nothing is enforced. A frame that breaks the protocol is noted on its sender and passed on for the receiver to judge.
 """
 
-from __future__ import annotations
-
 from typing import Final
 
 from h2scope.connection.calls import Calls
@@ -14,7 +12,8 @@ from h2scope.connection.gate import Gate
 from h2scope.connection.scanner import FrameScanner
 from h2scope.state import frame_ring
 from h2scope.state.limits import InspectionError, LimitExceeded
-from h2scope.state.link import RECENT_PINGS, Link, SentGoaway
+from h2scope.state.link import RECENT_PINGS, Link
+from h2scope.state.observations import SentGoaway
 from h2scope.state.scope import Scope
 from h2scope.state.stream import Stream
 from h2scope.wire import codes, frames
@@ -228,7 +227,7 @@ class Http2Direction(FrameScanner):
         if len(values) + len(sender.settings) > _REMEMBERED_SETTINGS:
             values = {key: value for key, value in values.items() if key < _REMEMBERED_SETTINGS}
         sender.unacknowledged.append(values)
-        sender.settings.update(values)
+        sender.settings = {**sender.settings, **values}
         sender.initial_window = values.get(codes.INITIAL_WINDOW_SIZE, sender.initial_window)
         sender.largest_frame = max(sender.largest_frame, values.get(codes.MAX_FRAME_SIZE, 0))
         if sender.opening_settings is None:

@@ -1,7 +1,5 @@
 """Tells what a connection speaks, and hands each side's bytes to the reader for that protocol."""
 
-from __future__ import annotations
-
 from typing import Final
 
 from h2scope.connection.calls import Calls
@@ -74,7 +72,7 @@ class Inspector:
         data = self._client_opening
         if not data:
             return
-        opening = first_bytes.classify_client(data, final)
+        opening = self._calls.interpreter.classify(data, final)
         injector = self._injector
         if opening is None:
             if injector is None or not injector.waits_for_protocol():
@@ -135,7 +133,7 @@ class Inspector:
         link.protocol = opening.protocol
         link.prefixes += opening.prefixes
         if not opening.prefixes and (proxy_header := first_bytes.proxy_header_name(data)):
-            link.prefixes.append(proxy_header)
+            link.prefixes += (proxy_header,)
         if opening.speaks == "h2":
             floods = FloodMeter(scope, now)
             self._requests = Http2Direction(scope, link, True, self._calls, floods, self._to_upstream)

@@ -1,12 +1,11 @@
 """Follows the gRPC messages in a stream's DATA, and shows a dialect the start of those that it wants."""
 
-from __future__ import annotations
-
 from typing import Final
 
+from h2scope.connection.reader import MessageReader
 from h2scope.state.link import Link
 from h2scope.state.scope import Scope
-from h2scope.state.stream import Half, Stream
+from h2scope.state.stream import Half, Route, Stream
 from h2scope.wire import frames, grpc
 
 # A compressed message has to be read further than its first plain bytes: deflate's tables come first.
@@ -14,13 +13,15 @@ _ZIPPED_ALLOWANCE: Final = 1024
 
 
 class MessageTracker:
-    def __init__(self, scope: Scope, link: Link) -> None:
+    def __init__(self, scope: Scope, link: Link, readers: dict[Route, MessageReader]) -> None:
         self._scope = scope
+        self._readers = readers
         self._link = link
+        self._reader: MessageReader | None = None
         self._most_bytes: int = scope.limits.message_bytes
 
     def feed(self, stream: Stream, half: Half, data: bytes, at: int, end: int, now: float) -> None:
-        reader = stream.route.reader
+        reader = self._reader = self._readers.get(stream.route)
         wanted = 0
         if reader is not None:
             wanted = min(self._most_bytes, reader.request_bytes if half is stream.request else reader.response_bytes)
@@ -75,24 +76,21 @@ class MessageTracker:
         return min(size, wanted + _ZIPPED_ALLOWANCE if compressed else wanted)
 
     def _show(self, stream: Stream, half: Half, data: bytes, at: int, end: int, wanted: int, now: float) -> None:
-        reader = stream.route.reader
+        reader = self._reader
         if reader is None or wanted == 0:
             return
         start = at + grpc.PREFIX_SIZE
-        size = half.message_size
         if data[at]:
             unzipped = grpc.unzip(data[start:end], half.encoding, wanted)
             if unzipped is None:
                 return
-            data, whole = unzipped
+            data = unzipped[0]
             start = 0
             end = len(data)
-            # The plain size of a message that was not unzipped to its end is only known to be larger.
-            size = end if whole else max(size, end + 1)
         try:
             if half is stream.request:
-                reader.request(self._link, stream, data, start, end, size, now)
+                reader.request(self._link, stream, data, start, end, now)
             else:
-                reader.response(self._link, stream, data, start, end, size, now)
+                reader.response(self._link, stream, data, start, end, now)
         except Exception as error:
             self._scope.internal_error("dialect", error, now, self._link)

@@ -1,16 +1,17 @@
 """The core's state, written down as events."""
 
-from __future__ import annotations
-
 from itertools import islice
 
 from h2scope import events
-from h2scope.connection import outcomes
+from h2scope.connection import routine
 from h2scope.events import OpenStream, Sender, Side, Traffic
-from h2scope.state.link import Link, SentGoaway
+from h2scope.state.endings import Ending
+from h2scope.state.link import Link
+from h2scope.state.observations import SentGoaway
 from h2scope.state.scope import Scope
-from h2scope.state.stream import Ending, Half, Stream
-from h2scope.wire import clients, codes, frames
+from h2scope.state.stream import Half, Stream
+from h2scope.wire import codes, frames
+from h2scope.wire.clients import Library
 
 _LISTED_STREAMS = 100
 
@@ -24,9 +25,9 @@ def open_streams(link: Link, now: float) -> list[OpenStream]:
 
 def reset_event(
     link: Link,
+    library: Library,
     stream_id: int,
     stream: Stream | None,
-    after_end: bool,
     by: Sender,
     code: int,
     now: float,
@@ -35,17 +36,18 @@ def reset_event(
     tidying: bool,
 ) -> events.RstStream:
     reason: str | None
+    after_end = stream_id not in link.streams
     if by == "proxy":
-        routine, reason = tidying, "closes the other half of a call that a fault ended" if tidying else None
+        is_routine, reason = tidying, "closes the other half of a call that a fault ended" if tidying else None
     else:
-        routine, reason = outcomes.explain_reset(link, stream_id, stream, after_end or tidying, by, code, now)
+        is_routine, reason = routine.explain_reset(link, stream_id, stream, after_end or tidying, by, code, now)
     event = events.RstStream(
         from_=by,
         stream=stream_id,
         code=codes.error_name(code),
         code_value=code,
         method=None,
-        routine=routine,
+        routine=is_routine,
         age_s=None,
         after_end=after_end,
         since_client_goaway_s=_since_client_goaway(link, now),
@@ -65,21 +67,23 @@ def reset_event(
         event.after_trailers = stream.status >= 0 or (tidying and by == "upstream")
         event.timeout_s = _seconds(stream.timeout) or None
         if stream.grpc and not after_end and not event.after_trailers and by != "client" and to != "upstream":
-            event.client_reports = clients.report_of_reset(link.client.software, code)
+            event.client_reports = library.report_of_reset(code)
     return event
 
 
-def goaway_event(link: Link, side: Side, sent: SentGoaway, refused: list[Stream], now: float) -> events.Goaway:
+def goaway_event(
+    link: Link, library: Library, side: Side, sent: SentGoaway, refused: list[Stream], now: float
+) -> events.Goaway:
     accepted = len(link.streams) - len(refused)
     to_client = side == "upstream"
-    agent = link.client.software
     return events.Goaway(
         from_=side if sent.rule is None else "proxy",
         code=codes.error_name(sent.code),
         code_value=sent.code,
         last_stream=sent.last_stream,
         debug=sent.debug,
-        routine=outcomes.goaway_is_routine(link, side, sent, len(refused)),
+        routine=sent.rule is None
+        and routine.goaway_is_routine(side, sent.code, sent.debug, len(refused), not link.streams),
         open_streams=open_streams(link, now),
         open_count=len(link.streams),
         refused_streams=[stream.id for stream in refused[:_LISTED_STREAMS]],
@@ -87,8 +91,8 @@ def goaway_event(link: Link, side: Side, sent: SentGoaway, refused: list[Stream]
         age_s=_seconds(now - link.opened_at),
         silence_s=_seconds(now - link.last_call_at),
         since_client_goaway_s=_since_client_goaway(link, now),
-        client_reports=clients.report_of_goaway(agent, sent.code, accepted, len(refused)) if to_client else None,
-        user_agent=agent or None,
+        client_reports=library.report_of_goaway(sent.code, accepted, len(refused)) if to_client else None,
+        user_agent=link.client.software or None,
         rule=sent.rule,
         to=None if sent.rule is None else "client" if to_client else "upstream",
     )
@@ -102,14 +106,14 @@ def call_event(scope: Scope, link: Link, stream: Stream, ending: Ending) -> even
         status=codes.status_name(ending.status),
         message=ending.message,
         started=scope.timestamp(stream.opened_at),
-        duration_s=_seconds(ending.age),
+        duration_s=_seconds(now - stream.opened_at),
         ended=ending.how,
         from_=ending.by,
         routine=ending.routine,
         request=_traffic(stream.request, now),
         response=_traffic(stream.response, now),
-        request_open=ending.request_open,
-        response_started=ending.response_started,
+        request_open=not stream.request.ended,
+        response_started=ending.answered,
         code=None if ending.code is None else codes.error_name(ending.code),
         code_value=ending.code,
         http_status=stream.http_status if stream.http_status not in (0, 200) or ending.how == "http" else None,
@@ -134,7 +138,7 @@ def close_event(link: Link, cut: list[OpenStream], cut_count: int) -> events.Con
         how=link.closed_how,
         protocol=link.protocol,
         inspection=link.inspection,
-        routine=outcomes.close_is_routine(link, cut_count),
+        routine=routine.close_is_routine(link, cut_count),
         age_s=_seconds(link.closed_at - link.opened_at),
         silence_s=_seconds(link.silence_before_close),
         client_bytes=link.client.bytes,

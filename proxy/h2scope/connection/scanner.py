@@ -4,8 +4,6 @@ Bytes are forwarded by moving a mark over the read, so a read that nobody edits 
 incomplete frame is forwarded at once and remembered until the rest comes. It is held back only when a rule may want it.
 """
 
-from __future__ import annotations
-
 from typing import Final
 
 from h2scope.connection.gate import Gate

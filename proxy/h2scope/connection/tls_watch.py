@@ -1,7 +1,5 @@
 """What can be learnt from TLS that passes through."""
 
-from __future__ import annotations
-
 from h2scope.events import Side, TlsFacts
 from h2scope.wire import tls
 from h2scope.wire.certificates import describe_certificate

@@ -1,7 +1,5 @@
 """A small gRPC service and client on grpcio. Messages are plain bytes, so there is nothing to generate."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor

@@ -1,7 +1,5 @@
 """Four failures, each as the client reports it and as h2scope does."""
 
-from __future__ import annotations
-
 import textwrap
 import time
 from collections.abc import Callable, Iterator

@@ -1,6 +1,5 @@
-"""From what the core saw to findings.
+"""From observations to findings. It holds the causes that are true of any HTTP/2 peer, and knows no product.
 
-Detectors (`detector`) read state and return verdicts (`verdict`). The `dispatcher` calls them in the order that
-`registry` gives, and the `store` folds their verdicts into findings, with severity and advice from `kinds`. A probe
-only gathers `facts`; `judge` says what they mean.
+A `cause` is a row. The `engine` puts each observation to the rows, and to the detectors, which are for reasoning that
+needs memory. The `store` folds their verdicts into findings. A probe only gathers `facts`; `judge` says what they mean.
 """

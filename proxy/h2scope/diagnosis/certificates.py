@@ -1,16 +1,32 @@
 """Why a certificate was turned down."""
 
-from __future__ import annotations
-
 import ipaddress
 
-from h2scope.diagnosis.verdict import Verdict
-from h2scope.diagnosis.wording import certificate_lines, sentence
+from h2scope.diagnosis.cause import Cause, Verdict
+from h2scope.diagnosis.tls import (
+    CERT_EXPIRED,
+    NO_OWN_CERT,
+    OWN_CERT_REJECTED,
+    OWN_CERT_UNTRUSTED,
+    OWN_NAME_MISMATCH,
+    WRONG_USAGE,
+)
 from h2scope.events import Certificate, Confidence, TlsFacts, timestamp
 
 # OpenSSL's verification results.
 _NOT_YET_VALID, _EXPIRED, _WRONG_PURPOSE, _WRONG_NAME, _WRONG_ADDRESS = 9, 10, 26, 62, 64
 CERTIFICATE_ALERTS = (42, 43, 44, 45, 46, 48, 49, 116)
+
+
+def certificate_lines(certificate: Certificate | None, whose: str = "the certificate") -> list[str]:
+    if certificate is None:
+        return []
+    return [
+        f"{whose}: subject {certificate.subject or 'empty'}; issuer {certificate.issuer}",
+        f"names: {', '.join(certificate.names) or 'none (a common name does not count)'}",
+        f"valid from {certificate.not_before} to {certificate.not_after}; "
+        f"usages: {', '.join(certificate.usages) or 'any'}",
+    ]
 
 
 def out_of_date(certificate: Certificate, at: float) -> str | None:
@@ -41,25 +57,23 @@ def unverified(tls: TlsFacts, server: str, name: str, at: float) -> Verdict:
     evidence = [f"verification failed: {tls.verify_error}", *certificate_lines(certificate)]
     dates = out_of_date(certificate, at) if certificate else None
     wrong_name = certificate is not None and not covers(certificate, name)
-    case: str | None = "proxy"
     if tls.verify_code in (_EXPIRED, _NOT_YET_VALID):
-        kind, case = "cert-expired", None
+        cause: Cause = CERT_EXPIRED
         problem = dates or ("has an issuer that is out of date" if certificate else "is outside its dates")
         evidence.append(f"the clock here says {timestamp(at)[:19]}Z")
         dates = None
     elif tls.verify_code in (_WRONG_NAME, _WRONG_ADDRESS):
-        kind, problem, wrong_name = "cert-name-mismatch", f"is not valid for {name}", False
+        cause, problem, wrong_name = OWN_NAME_MISMATCH, f"is not valid for {name}", False
     elif tls.verify_code == _WRONG_PURPOSE:
-        kind, problem, case = "cert-untrusted", "is not allowed to identify a server", "usage"
+        cause, problem = WRONG_USAGE, "is not allowed to identify a server"
     else:
-        kind, problem = "cert-untrusted", "does not chain to a CA that h2scope was given"
+        cause, problem = OWN_CERT_UNTRUSTED, "does not chain to a CA that h2scope was given"
     # Verification stops at the first fault. Saying the others now saves a second round.
     if dates:
         evidence.append(f"besides, it {dates}")
     if wrong_name:
         evidence.append(f"besides, it is not valid for {name}")
-    summary = sentence(f"the certificate of {server} {problem}")
-    return Verdict(kind, summary, evidence, "certain", key="upstream", case=case)
+    return cause.seen(f"the certificate of {server} {problem}", evidence, "certain", key="upstream")
 
 
 def own_certificate_refused(tls: TlsFacts, server: str, has_one: bool, own: Certificate | None, at: float) -> Verdict:
@@ -67,9 +81,8 @@ def own_certificate_refused(tls: TlsFacts, server: str, has_one: bool, own: Cert
     evidence = [f"it sent the TLS alert {tls.alert} ({tls.alert_value})", *certificate_lines(own, "the one shown")]
     if tls.negotiated:
         evidence.append("under TLS 1.3 the handshake seems to succeed, and the refusal comes with the first read")
-    case = "proxy-refused"
     if not has_one:
-        problem, case = "requires a client certificate, and h2scope was given none", "proxy-none"
+        problem = "requires a client certificate, and h2scope was given none"
     elif own and (dates := out_of_date(own, at)):
         problem = f"refused h2scope's client certificate, which {dates}"
     elif own and own.usages and "clientAuth" not in own.usages:
@@ -77,9 +90,7 @@ def own_certificate_refused(tls: TlsFacts, server: str, has_one: bool, own: Cert
     else:
         problem = "refused h2scope's client certificate"
     confidence: Confidence = "certain" if tls.alert_value in CERTIFICATE_ALERTS else "likely"
-    return Verdict(
-        "client-cert-rejected", sentence(f"{server} {problem}"), evidence, confidence, key="upstream", case=case
-    )
+    return (OWN_CERT_REJECTED if has_one else NO_OWN_CERT).seen(f"{server} {problem}", evidence, confidence)
 
 
 def refuses_client_certificate(tls: TlsFacts) -> bool:

@@ -1,13 +1,10 @@
 """A probe's facts as people read them: the steps, what the port is, and how to connect to it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
-from h2scope.diagnosis.facts import EtcdFacts, Handshake, Http2, Page, ProbeFacts, Rpc
-from h2scope.diagnosis.wording import proxy_named
+from h2scope.diagnosis.facts import Handshake, Http2, ProbeFacts
 from h2scope.events import ProbeStep
-from h2scope.state.units import counted, format_duration
+from h2scope.state.units import format_duration
 from h2scope.wire import codes
 
 REPLIES = {
@@ -34,22 +31,9 @@ def checklist(facts: ProbeFacts) -> list[ProbeStep]:
 
 def identity(facts: ProbeFacts) -> str | None:
     """What the port is, if that could be told."""
-    servers = [
-        facts.grpc.server if facts.grpc else "",
-        *(page.headers.get("server", "") for page in facts.pages.values()),
-    ]
-    proxy = proxy_named(" ".join(servers), facts.http2.settings if facts.http2 else None)
-    if facts.etcd_version or (facts.etcd and facts.etcd.status_call and facts.etcd.status_call.status > 0):
-        port = "peer port" if facts.is_etcd_peer_port else "client port"
-        served = " ".join(filter(None, ("an etcd", facts.etcd_version, port)))
-    elif facts.is_consul_rpc:
-        served = "Consul's server RPC port" + (", with streaming" if facts.consul_grpc else "")
-    elif facts.gossip:
-        served = "a gossip port (memberlist), such as Consul's"
-    elif facts.is_consul_http:
-        served = "Consul's HTTP API"
-    elif facts.serves_xds:
-        served = "Consul's gRPC port (xDS)"
+    proxy = facts.product or None
+    if facts.survey and facts.survey.identity:
+        served = facts.survey.identity
     elif facts.grpc and facts.grpc.outcome == "status":
         served = "a gRPC server"
     elif proxy or not facts.answers:
@@ -60,12 +44,8 @@ def identity(facts: ProbeFacts) -> str | None:
 
 
 def how_to_connect(facts: ProbeFacts) -> str | None:
-    if facts.is_consul_rpc:
-        tls = {(True, True): "with or without TLS", (False, True): "with TLS (verify_outgoing)"}
-        manner = tls.get((bool(facts.consul_yamux), bool(facts.consul_tls)), "without TLS")
-        return f"only Consul agents can, {manner}; gRPC clients want the gRPC port, 8502 or 8503"
-    if facts.is_etcd_peer_port:
-        return "clients should not; they want the port in --listen-client-urls, by default 2379"
+    if facts.survey and facts.survey.how_to_connect:
+        return facts.survey.how_to_connect
     if facts.handshake is not None and facts.speaks_tls and not facts.handshake.also_plaintext:
         tls_facts = facts.handshake.tls
         needs = ["TLS"]
@@ -90,14 +70,10 @@ def _steps(facts: ProbeFacts) -> Iterator[_Step]:
         yield "dns", facts.dns_error is None, facts.dns_error or ", ".join(facts.addresses)
     if facts.dns_error is None:
         yield "tcp", facts.connect_error is None, facts.connect_error or "connected"
-    if facts.is_consul_rpc:
-        knocks = {"yamux": facts.consul_yamux, "TLS": facts.consul_tls, "gRPC": facts.consul_grpc}
-        served = (f"{name} {'yes' if answered else 'no'}" for name, answered in knocks.items() if answered is not None)
-        yield "consul", True, f"answers only after a type byte: {', '.join(served)}"
-    elif facts.gossip:
-        yield "gossip", True, "answers only a memberlist ping"
-    else:
+    if not facts.is_private:
         yield from _protocol_steps(facts)
+    if facts.survey is not None:
+        yield from facts.survey.steps()
 
 
 def _protocol_steps(facts: ProbeFacts) -> Iterator[_Step]:
@@ -107,14 +83,12 @@ def _protocol_steps(facts: ProbeFacts) -> Iterator[_Step]:
         yield from _http2_steps(facts.http2)
     if call := facts.grpc:
         answered = call.outcome == "status"
-        yield "grpc", answered, f"answers calls, in {format_duration(call.seconds)}" if answered else _rpc(call)
+        yield "grpc", answered, f"answers calls, in {format_duration(call.seconds)}" if answered else str(call)
     answered_pages = [f"GET {path}: {page.status}" for path, page in facts.pages.items() if page.status]
     if facts.pages and not facts.speaks_grpc_or_hangs and (answered_pages or facts.grpc is None):
-        yield "http1", bool(answered_pages), "; ".join(answered_pages) or _page(facts.pages["/version"])
+        yield "http1", bool(answered_pages), "; ".join(answered_pages) or str(next(iter(facts.pages.values())))
     if facts.needs_proxy_header:
         yield "proxy-header", True, "answers once a PROXY header comes first"
-    if facts.etcd is not None:
-        yield from _etcd_steps(facts.etcd)
 
 
 def _tls_steps(facts: ProbeFacts, handshake: Handshake) -> Iterator[_Step]:
@@ -150,49 +124,3 @@ def _http2_steps(http2: Http2) -> Iterator[_Step]:
         )
         answered = http2.ping_s is not None
         yield "ping", answered, f"answered in {format_duration(http2.ping_s or 0)}" if answered else "not answered"
-
-
-def _etcd_steps(etcd: EtcdFacts) -> Iterator[_Step]:
-    if status := etcd.status:
-        leader = "no leader" if not status.leader else f"leader {status.leader:x}"
-        parts = [f"etcd {status.version}", f"member {status.member_id:x}", leader, f"term {status.term}"]
-        yield "status", bool(status.leader) and not status.errors, ", ".join([*parts, *status.errors])
-    elif etcd.status_call:
-        yield "status", _wants_login(etcd.status_call), _rpc(etcd.status_call)
-    if etcd.health and etcd.health.outcome != "closed" and etcd.health.status != 404:
-        yield "health", etcd.health.status == 200, _page(etcd.health)
-    if etcd.members:
-        names = ", ".join(member.name or f"{member.id:x} (never started)" for member in etcd.members)
-        yield "members", True, f"{counted(len(etcd.members), 'member')}: {names}"
-    elif etcd.member_list_call:
-        yield "members", _wants_login(etcd.member_list_call), _rpc(etcd.member_list_call)
-    for step, call in (("leader-read", etcd.leader_read), ("read", etcd.read)):
-        if call is not None:
-            yield step, call.ok or _wants_login(call), _rpc(call)
-    if etcd.v2_read:
-        yield "v2-read", etcd.v2_read.status in (200, 401, 404), _page(etcd.v2_read)
-
-
-def _wants_login(call: Rpc) -> bool:
-    """The member did its work and then refused us, which is no fault of its own."""
-    return call.status in (codes.INVALID_ARGUMENT, codes.PERMISSION_DENIED, codes.UNAUTHENTICATED)
-
-
-def _rpc(call: Rpc) -> str:
-    took = format_duration(call.seconds)
-    if call.outcome == "status":
-        return " ".join(
-            filter(None, (codes.status_name(call.status), call.message and f'"{call.message}"', "in", took))
-        )
-    if call.outcome == "silent":
-        timeout = f", past its grpc-timeout of {format_duration(call.timeout)}" if call.timeout else ""
-        return f"no answer in {took}{timeout}; a PING was {'' if call.ping_answered else 'not '}answered"
-    if call.outcome == "reset":
-        return f"RST_STREAM {codes.error_name(call.code or 0)}"
-    return f"HTTP {call.http_status:03} without a gRPC status" if call.outcome == "http" else "the connection closed"
-
-
-def _page(page: Page) -> str:
-    if page.outcome == "answered":
-        return f"HTTP {page.status} in {format_duration(page.seconds)}"
-    return "closed without an answer" if page.outcome == "closed" else f"no answer in {format_duration(page.seconds)}"

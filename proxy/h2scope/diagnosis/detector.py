@@ -1,57 +1,100 @@
-"""The base class of detectors."""
+"""Detectors, for reasoning that needs memory; and the desk at which they work."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any, TypeVar, cast
 
-from h2scope.diagnosis.facts import ProbeFacts
+from h2scope.diagnosis.cause import Cause, Outcome, Verdict
+from h2scope.diagnosis.rows import Rows
 from h2scope.diagnosis.store import FindingStore
-from h2scope.diagnosis.verdict import Outcome, ProbeWish
-from h2scope.events import ConnectionClose
-from h2scope.state.link import Link
-from h2scope.state.scope import Notice, Scope
-from h2scope.state.stream import Ending, Stream
+from h2scope.state.observations import SeenListener
+from h2scope.state.scope import Scope
 
-# None passes the question on to the next detector. A sequence, even an empty one, settles it.
+# None passes the question on. A sequence, even an empty one, settles it.
 Answer = Sequence[Outcome] | None
+Hook = Callable[[Any], Iterable[Outcome] | None]
+Method = TypeVar("Method", bound=Callable[..., object])
+SomeDetector = TypeVar("SomeDetector", bound="Detector")
+
+
+def _role(role: str, *subjects: type) -> Callable[[Method], Method]:
+    def mark(method: Method) -> Method:
+        setattr(method, role, subjects)
+        return method
+
+    return mark
+
+
+# The method is asked in turn with the rows that stand alone, and the first answer wins.
+explains = partial(_role, "explains")
+# The method is shown every such observation, once it has been explained.
+sees = partial(_role, "sees")
 
 
 class Detector:
-    """Reads `scope` and `findings` and writes neither. Only the hooks that a subclass overrides are called."""
+    def __init__(self, desk: Desk) -> None:
+        self.desk = desk
+        self.findings = desk.findings
 
-    def __init__(self, scope: Scope, findings: FindingStore, may_probe: bool) -> None:
-        self.scope = scope
-        self.findings = findings
+    def hooks(self, role: str, subject: type) -> Iterator[Hook]:
+        for name, method in vars(type(self)).items():
+            if issubclass(subject, getattr(method, role, ())):
+                yield getattr(self, name)
+
+
+class Desk:
+    """All that a detector may consult besides its observation. None of it is live state."""
+
+    def __init__(self, scope: Scope, rows: Rows, may_probe: bool) -> None:
+        self.rows = rows
         self.may_probe = may_probe
+        self.limits = scope.limits
+        self.findings = FindingStore(scope, rows)
+        # Each as it was last observed.
+        self.listeners: dict[str, SeenListener] = {}
+        self.now = 0.0
+        self._scope = scope
+        self._detectors: dict[type, Detector] = {}
+        self._hooks: dict[tuple[str, type], list[Hook]] = {}
+        for row in rows.all:
+            if isinstance(row, type):
+                self.detector(row)
 
-    def on_ending(self, link: Link, stream: Stream, ending: Ending) -> Answer:
-        """A call ended and is not routine. The first answer wins."""
-        return None
+    def detector(self, kind: type[SomeDetector]) -> SomeDetector:
+        if kind not in self._detectors:
+            self._detectors[kind] = kind(self)
+        return cast("SomeDetector", self._detectors[kind])
 
-    def on_close(self, link: Link, close: ConnectionClose, now: float) -> Answer:
-        """A connection ended, routinely or not, after the calls that it cut. The first answer wins."""
-        return None
+    def unix_time(self) -> float:
+        return self.now + self._scope.clock_offset
 
-    def on_event(self, notice: Notice) -> Iterable[Outcome]:
-        """Every event but a finding, for every detector, after the two hooks above."""
-        return ()
+    def ask(self, subject: object) -> Answer:
+        """The first explanation of an observation, or of a question that a detector has made of one."""
+        return next(self.answers("explains", subject), None)
 
-    def sweep(self, now: float) -> Iterable[Outcome | None]:
-        """About once a second. A long one yields None after each millisecond of work, to let traffic pass."""
-        return ()
+    def verdicts(self, subject: object) -> list[Verdict]:
+        return [outcome for outcome in self.ask(subject) or () if isinstance(outcome, Verdict)]
 
-    def check_link(self, link: Link, now: float) -> Iterable[Outcome]:
-        """Each open connection: once a second, or every few when there are thousands. Must be cheap."""
-        return ()
+    def answers(self, role: str, subject: object) -> Iterator[list[Outcome]]:
+        """A bug in one hook costs only its own answer."""
+        key = (role, type(subject))
+        if key not in self._hooks:
+            self._hooks[key] = list(self._find_hooks(*key))
+        for hook in self._hooks[key]:
+            try:
+                if (outcomes := hook(subject)) is not None:
+                    yield list(outcomes)
+            except Exception as error:
+                self._scope.internal_error(getattr(hook, "__qualname__", "a row"), error, self.now)
 
-    def check_stream(self, link: Link, stream: Stream, now: float) -> Iterable[Outcome]:
-        """Likewise each open call that is over a second old."""
-        return ()
+    def _find_hooks(self, role: str, subject: type) -> Iterator[Hook]:
+        for row in self.rows.all:
+            if isinstance(row, type):
+                yield from self._detectors[row].hooks(role, subject)
+            elif role == "explains" and isinstance(row, Cause) and row.when and row.summary:
+                yield from [partial(self._try_row, row)] if issubclass(subject, row.when.sees) else []
 
-    def conclude(self, now: float) -> Iterable[Outcome]:
-        """Nothing more will be seen, so whatever was held back for more evidence is due."""
-        return ()
-
-    def on_probe(self, wish: ProbeWish, facts: ProbeFacts, now: float) -> Iterable[Outcome]:
-        """Every probe's result, whoever wished for it."""
-        return ()
+    def _try_row(self, cause: Cause, subject: object) -> Answer:
+        return [cause.tell(subject)] if self.rows.shows(cause, subject) else None

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import re
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import ClassVar, Literal, NamedTuple, Protocol
 
+from h2scope.diagnosis.cause import Cause, ProbeWish, Verdict
 from h2scope.events import Certificate, ProbeStep, TlsFacts
+from h2scope.state.observations import Observation
+from h2scope.state.units import format_duration
 from h2scope.wire import codes
 
 # What came back to our first bytes. `closed` is a FIN or a reset without a byte; `silent` is nothing at all in time.
 Reply = Literal["h2", "http1", "tls", "opaque", "closed", "silent"]
 
 _TOO_SOON_FOR_A_RESTART = 0.3
-_ETCD_VERSION = re.compile(r'(?:etcd v?|\{"(?:etcdserver|releaseVersion)":")([0-9][\w.+-]{0,30})')
-_CONSUL_LEADER = re.compile(r'"(\S+:[0-9]+)?"\s*$|No known Consul servers')
 
 
 @dataclass
@@ -41,9 +42,13 @@ class Http2:
     # The code and debug text of a GOAWAY that came in place of an answer.
     goaway: tuple[int, str] | None = None
 
-    @property
-    def has_consul_settings(self) -> bool:
-        return self.settings.get(codes.MAX_CONCURRENT_STREAMS) == 2048
+
+class ProbeCall(NamedTuple):
+    method: str
+    message: bytes = b""
+    # Seconds for `grpc-timeout`; 0 for none.
+    timeout: float = 0.0
+    metadata: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass
@@ -69,6 +74,23 @@ class Rpc:
     def ok(self) -> bool:
         return self.status == 0
 
+    @property
+    def wants_login(self) -> bool:
+        return self.status in (codes.INVALID_ARGUMENT, codes.PERMISSION_DENIED, codes.UNAUTHENTICATED)
+
+    def __str__(self) -> str:
+        took = format_duration(self.seconds)
+        if self.outcome == "status":
+            return codes.status_name(self.status) + (self.message and f' "{self.message}"') + f" in {took}"
+        if self.outcome == "silent":
+            timeout = f", past its grpc-timeout of {format_duration(self.timeout)}" if self.timeout else ""
+            return f"no answer in {took}{timeout}; a PING was {'' if self.ping_answered else 'not '}answered"
+        if self.outcome == "reset":
+            return f"RST_STREAM {codes.error_name(self.code or 0)}"
+        return (
+            f"HTTP {self.http_status:03} without a gRPC status" if self.outcome == "http" else "the connection closed"
+        )
+
 
 @dataclass
 class Page:
@@ -80,46 +102,12 @@ class Page:
     headers: dict[str, str] = field(default_factory=dict)
     body: str = ""
 
-
-@dataclass
-class EtcdStatus:
-    cluster_id: int = 0
-    member_id: int = 0
-    revision: int = 0
-    version: str = ""
-    # 0: this member knows no leader.
-    leader: int = 0
-    term: int = 0
-    errors: list[str] = field(default_factory=list)
-    is_learner: bool = False
-
-
-@dataclass
-class EtcdMember:
-    id: int = 0
-    # Empty for a member that was added and never started.
-    name: str = ""
-    peer_urls: list[str] = field(default_factory=list)
-    client_urls: list[str] = field(default_factory=list)
-    is_learner: bool = False
-    # With `--cluster` only, and only if it has a client URL. The member that was asked first has its own entry too.
-    probe: ProbeFacts | None = None
-
-
-@dataclass
-class EtcdFacts:
-    """A step that was not taken is None. A probe that is not deep takes only Status."""
-
-    status_call: Rpc | None = None
-    status: EtcdStatus | None = None
-    health: Page | None = None
-    member_list_call: Rpc | None = None
-    members: list[EtcdMember] = field(default_factory=list)
-    # A linearizable Range with a `grpc-timeout`, which is waited past; and the same with `hasleader: true`.
-    read: Rpc | None = None
-    leader_read: Rpc | None = None
-    # GET /v2/keys/…?quorum=true, on a port without gRPC that serves etcd's v2 API; its members then come from v2 too.
-    v2_read: Page | None = None
+    def __str__(self) -> str:
+        if self.outcome == "answered":
+            return f"HTTP {self.status} in {format_duration(self.seconds)}"
+        return (
+            "closed without an answer" if self.outcome == "closed" else f"no answer in {format_duration(self.seconds)}"
+        )
 
 
 @dataclass
@@ -140,19 +128,15 @@ class ProbeFacts:
     http2: Http2 | None = None
     # grpc.health.v1.Health/Check: any gRPC status at all shows a gRPC server.
     grpc: Rpc | None = None
-    serves_xds: bool = False
     # By path.
     pages: dict[str, Page] = field(default_factory=dict)
-    # Whether it answered a yamux ping after Consul's type byte 04, and TLS after the byte 03. None: not tried.
-    consul_yamux: bool | None = None
-    consul_tls: bool | None = None
-    # Whether it answered with HTTP/2 after the byte 08; and whether it did only once a PROXY header came first.
-    consul_grpc: bool | None = None
+    # Whether it answered only once a PROXY header came first. None: not tried.
     needs_proxy_header: bool | None = None
-    # Whether it answered a ping of memberlist, Consul's gossip protocol.
-    gossip: bool | None = None
-    # Set when the port is etcd, or is a gRPC server that left etcd's Status unanswered.
-    etcd: EtcdFacts | None = None
+    # The proxy that its headers or SETTINGS give away, and what the system that recognised the port found.
+    product: str = ""
+    survey: Survey | None = None
+    # With `--cluster`: by id, the members that the survey lists and that have a client URL, this one included.
+    members: dict[int, ProbeFacts] = field(default_factory=dict)
     # How long a step waited before calling the port silent.
     patience: float = 0.0
     steps: list[ProbeStep] = field(default_factory=list)
@@ -167,31 +151,12 @@ class ProbeFacts:
         return self.handshake is not None and self.handshake.reply == "tls"
 
     @property
-    def is_consul_rpc(self) -> bool:
-        return bool(self.consul_yamux or self.consul_tls or self.consul_grpc)
-
-    @property
-    def is_consul_http(self) -> bool:
-        page = self.pages.get("/v1/status/leader")
-        if page is None:
-            return False
-        return any(name.startswith("x-consul-") for name in page.headers) or bool(_CONSUL_LEADER.match(page.body))
+    def is_private(self) -> bool:
+        return self.survey is not None and self.survey.is_private
 
     @property
     def speaks_grpc_or_hangs(self) -> bool:
         return self.grpc is not None and self.grpc.outcome in ("status", "silent")
-
-    @property
-    def etcd_version(self) -> str | None:
-        if self.etcd is not None and self.etcd.status is not None:
-            return self.etcd.status.version
-        found = _ETCD_VERSION.match(self.pages["/version"].body) if "/version" in self.pages else None
-        return found[1] if found else None
-
-    @property
-    def is_etcd_peer_port(self) -> bool:
-        page = self.pages.get("/members")
-        return page is not None and page.status == 200 and "x-etcd-cluster-id" in page.headers
 
     def served_right_after(self, moment: float, now: float) -> bool:
         """A gRPC server answered this probe, which ended `now`, sooner after `moment` than any could restart."""
@@ -209,7 +174,7 @@ class ProbeFacts:
     @property
     def closes_on_everything(self) -> bool:
         mute = all(step is not None and step.reply == "closed" for step in (self.handshake, self.http2))
-        return mute and not (self.answers or self.is_consul_rpc or self.gossip or self.needs_proxy_header)
+        return mute and not (self.answers or self.is_private or self.needs_proxy_header)
 
     @property
     def silent(self) -> bool:
@@ -217,3 +182,84 @@ class ProbeFacts:
         replies = [step.reply for step in (self.handshake, self.http2) if step is not None]
         outcomes = [page.outcome for page in self.pages.values()]
         return bool(replies) and all(reply == "silent" for reply in (*replies, *outcomes))
+
+
+class Probed(Observation, frozen=True):
+    """Every probe's result, whoever wished for it."""
+
+    wish: ProbeWish
+    facts: ProbeFacts
+
+
+class Asker(Protocol):
+    """What a survey can send. All of it must only read."""
+
+    facts: ProbeFacts
+    deep: bool
+
+    async def call(self, *calls: ProbeCall, wait: float) -> list[Rpc]:
+        """Side by side. Only where `facts.grpc` is set."""
+
+    async def get(self, path: str, wait: float | None = None) -> Page | None:
+        """None where no request may be sent."""
+
+    async def look_at(self, path: str) -> Page | None:
+        """The same, but only if the port speaks HTTP/1 at all. It is fetched once, and listed among the steps."""
+
+    async def knock(self, data: bytes, *answers: bytes) -> bool: ...
+    async def speaks_after(self, prefix: bytes, protocol: Literal["h2", "tls"]) -> bool: ...
+    async def together(self, *steps: Callable[[Asker], Awaitable[None]]) -> None: ...
+
+
+class ListedMember(NamedTuple):
+    """A server that another names as a part of its cluster. One that was added but never started has no name."""
+
+    id: int
+    name: str
+    peer_urls: Sequence[str]
+    client_urls: Sequence[str]
+    learner: bool = False
+
+
+class Survey:
+    """One system's probe steps, and what they found. On recognising the port, it makes itself `facts.survey`."""
+
+    # They are sent beside the first gRPC call, so that a server that hangs is waited for only once.
+    first_calls: ClassVar[Sequence[ProbeCall]] = ()
+    # What the port is, and how to connect to it if that is not as to any other.
+    identity: str | None = None
+    how_to_connect: str | None = None
+    # It speaks only a protocol of the system's own.
+    is_private = False
+    # The cause for a gRPC client at this port, if the port is one of the system's that serve no gRPC.
+    not_grpc: Cause | None = None
+    members: Sequence[ListedMember] = ()
+
+    @property
+    def node(self) -> int:
+        """The id of the server that answered."""
+        return 0
+
+    @property
+    def works(self) -> bool:
+        """It did real work for a deep probe."""
+        return False
+
+    @property
+    def doubt(self) -> str:
+        """After a plain probe: why a deep one is called for."""
+        return ""
+
+    async def identify(self, ask: Asker, answers: list[Rpc]) -> None:
+        """`answers` are those to `first_calls`; there are none if the port speaks no HTTP/2."""
+
+    async def knock(self, ask: Asker) -> None:
+        """For a port that has answered nothing so far."""
+
+    def steps(self) -> Iterable[tuple[str, bool, str]]:
+        """Lines of the checklist: a name, whether it passed, and what was found."""
+        return ()
+
+    def mismatch(self, server: str) -> Verdict | None:
+        """For a private port: why ordinary clients get no answer there."""
+        return None

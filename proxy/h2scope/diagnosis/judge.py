@@ -1,13 +1,24 @@
 """What a probe's facts mean, for `h2scope probe` and the running proxy alike."""
 
-from __future__ import annotations
-
-from h2scope.diagnosis.certificates import own_certificate_refused, refuses_client_certificate, unverified
+from h2scope.diagnosis.cause import Verdict
+from h2scope.diagnosis.certificates import (
+    certificate_lines,
+    own_certificate_refused,
+    refuses_client_certificate,
+    unverified,
+)
 from h2scope.diagnosis.checklist import REPLIES
-from h2scope.diagnosis.etcd.judge import judge_etcd
+from h2scope.diagnosis.detector import Desk
 from h2scope.diagnosis.facts import ProbeFacts
-from h2scope.diagnosis.verdict import Verdict
-from h2scope.diagnosis.wording import certificate_lines, sentence
+from h2scope.diagnosis.reaching import (
+    BACKEND_DOWN,
+    CLOSES_MUTELY,
+    NO_PROXY_HEADER,
+    NO_SUCH_NAME,
+    NOT_GRPC,
+    UPSTREAM_DOWN,
+)
+from h2scope.diagnosis.tls import ALPN_MISMATCH, HANDSHAKE_FAILED, PLAINTEXT_TO_TLS, PRIVATE_ALPN, TLS_TO_PLAINTEXT
 from h2scope.events import Confidence, TlsFacts
 from h2scope.wire import codes
 
@@ -16,50 +27,43 @@ _COMMON_ALPN = {"h2", "http/1.1", "http/1.0", "grpc-exp"}
 _INTERNAL_ERROR, _NO_APPLICATION_PROTOCOL = 80, 120
 
 
-def judge(facts: ProbeFacts) -> list[Verdict]:
+def judge(facts: ProbeFacts, desk: Desk) -> list[Verdict]:
     """Cause before consequence."""
     # Told nothing, the probe takes the port as it is, provided that it can verify it.
     verified = facts.handshake is not None and facts.handshake.verified and not facts.handshake.also_plaintext
     uses_tls = verified if facts.wants_tls is None else facts.wants_tls
     problem = judge_port(facts, uses_tls, "the probe", facts.target) or _judge_tls(facts) or _judge_answer(facts)
-    return [problem] if problem else [*_judge_alpn(facts), *judge_etcd(facts)]
+    return [problem] if problem else [*_judge_alpn(facts), *desk.verdicts(facts)]
 
 
 def judge_port(facts: ProbeFacts, uses_tls: bool, client: str, server: str) -> Verdict | None:
     """Why a gRPC client that does or does not use TLS gets no answer from this port, if the facts show it."""
     if facts.dns_error is not None:
-        summary = sentence(f"the name of {server} does not resolve")
-        return Verdict("upstream-down", summary, [f"DNS: {facts.dns_error}"], "certain", case="dns")
+        summary = f"the name of {server} does not resolve"
+        return NO_SUCH_NAME.seen(summary, [f"DNS: {facts.dns_error}"], "certain")
     if facts.connect_error is not None:
         evidence = [f"connecting to {', '.join(facts.addresses) or facts.target}: {facts.connect_error}"]
-        return Verdict("upstream-down", sentence(f"{server} accepts no connection"), evidence, "certain")
-    if facts.is_consul_rpc:
-        knocks = {"a yamux ping after 04": facts.consul_yamux, "TLS after 03": facts.consul_tls}
-        evidence = [f"a probe got an answer to {knock}" for knock, answered in knocks.items() if answered]
-        summary = sentence(f"{server} is Consul's server RPC port, which ordinary gRPC clients cannot use")
-        return Verdict("consul-rpc-port", summary, evidence, "certain", severity="info")
-    if facts.gossip:
-        summary = sentence(f"{server} is a gossip port, such as Consul's 8301, which serves no gRPC")
-        evidence = ["a probe got an answer to a memberlist ping"]
-        return Verdict("consul-rpc-port", summary, evidence, "certain", key="gossip", severity="info")
+        return UPSTREAM_DOWN.seen(f"{server} accepts no connection", evidence, "certain")
+    if facts.survey is not None and facts.survey.is_private:
+        return facts.survey.mismatch(server)
     if facts.needs_proxy_header:
-        summary = sentence(f"{server} requires a PROXY protocol header, and {client} sends none")
+        summary = f"{server} requires a PROXY protocol header, and {client} sends none"
         evidence = ["a probe was turned away without the header, and answered with it"]
-        return Verdict("proxy-protocol", summary, evidence, "certain", key="missing", case="missing")
+        return NO_PROXY_HEADER.seen(summary, evidence, "certain")
     handshake = facts.handshake
     if not uses_tls and handshake is not None and facts.speaks_tls and not handshake.also_plaintext:
-        summary = sentence(f"{server} expects TLS, but {client} spoke plaintext")
+        summary = f"{server} expects TLS, but {client} spoke plaintext"
         evidence = ["a probe's TLS hello was answered in TLS", *certificate_lines(handshake.tls.certificate)]
-        return Verdict("plaintext-to-tls", summary, evidence, "certain")
+        return PLAINTEXT_TO_TLS.seen(summary, evidence, "certain")
     if uses_tls and not facts.speaks_tls and facts.answers:
-        summary = sentence(f"{server} speaks plaintext, but {client} began TLS")
+        summary = f"{server} speaks plaintext, but {client} began TLS"
         spoken = "HTTP/2" if facts.http2 and facts.http2.reply == "h2" else "HTTP/1"
         evidence = [f"a probe got no TLS handshake, but was answered in plaintext {spoken}"]
-        return Verdict("tls-to-plaintext", summary, evidence, "certain")
+        return TLS_TO_PLAINTEXT.seen(summary, evidence, "certain")
     if facts.closes_on_everything:
-        summary = sentence(f"{server} accepts connections and closes them without a byte, whatever they say")
+        summary = f"{server} accepts connections and closes them without a byte, whatever they say"
         evidence = ["a probe got no byte in HTTP/2, HTTP/1 or TLS"]
-        return Verdict("upstream-down", summary, evidence, "possible", case="mute")
+        return CLOSES_MUTELY.seen(summary, evidence)
     return None
 
 
@@ -71,15 +75,11 @@ def judge_alert(tls: TlsFacts, client: str, server: str) -> Verdict:
         evidence.append(f"server name asked for: {tls.server_name}")
     is_private = bool(tls.alpn_offered) and _COMMON_ALPN.isdisjoint(tls.alpn_offered)
     if tls.alert_value == _NO_APPLICATION_PROTOCOL or (is_private and tls.alert_value == _INTERNAL_ERROR):
-        return Verdict(
-            "alpn-mismatch",
-            sentence(f"{server} speaks none of the protocols that {client} offered ({offered})"),
-            evidence,
-            "certain" if tls.alert_value == _NO_APPLICATION_PROTOCOL else "likely",
-            case="private" if is_private else None,
-        )
-    summary = sentence(f"{server} refused the TLS handshake with the alert {tls.alert}; the cause is open")
-    return Verdict("tls-handshake-failed", summary, evidence, "possible", key=tls.alert or "")
+        summary = f"{server} speaks none of the protocols that {client} offered ({offered})"
+        confidence: Confidence = "certain" if tls.alert_value == _NO_APPLICATION_PROTOCOL else "likely"
+        return (PRIVATE_ALPN if is_private else ALPN_MISMATCH).seen(summary, evidence, confidence)
+    summary = f"{server} refused the TLS handshake with the alert {tls.alert}; the cause is open"
+    return HANDSHAKE_FAILED.seen(summary, evidence, key=tls.alert or "")
 
 
 def _judge_tls(facts: ProbeFacts) -> Verdict | None:
@@ -93,20 +93,20 @@ def _judge_tls(facts: ProbeFacts) -> Verdict | None:
     if tls.alert is not None:
         return judge_alert(tls, "the probe", facts.target)
     if not tls.negotiated:
-        summary = sentence(f"{facts.target} began a TLS handshake that did not finish; the cause is open")
-        return Verdict("tls-handshake-failed", summary, [tls.error or "it closed or fell silent"], "possible")
+        summary = f"{facts.target} began a TLS handshake that did not finish; the cause is open"
+        return HANDSHAKE_FAILED.seen(summary, [tls.error or "it closed or fell silent"])
     return None
 
 
 def _judge_answer(facts: ProbeFacts) -> Verdict | None:
-    http2, call, server = facts.http2, facts.grpc, facts.target
-    if http2 is None or facts.silent or facts.etcd_version or (call and call.outcome in ("status", "silent")):
+    http2, call, survey, server = facts.http2, facts.grpc, facts.survey, facts.target
+    if http2 is None or facts.silent or (survey and not survey.not_grpc) or facts.speaks_grpc_or_hangs:
         return None
     if call is not None and call.outcome == "http":
         evidence = [f"a gRPC call got HTTP {call.http_status:03} and no gRPC status", *filter(None, [call.server])]
         if call.http_status in GATEWAY_ERRORS:
-            summary = sentence(f"{server} is a proxy that cannot reach the server behind it")
-            return Verdict("upstream-down", summary, evidence, case="behind")
+            summary = f"{server} is a proxy that cannot reach the server behind it"
+            return BACKEND_DOWN.seen(summary, evidence)
     elif call is not None:
         ended = f"RST_STREAM {codes.error_name(call.code)}" if call.code is not None else "a closed connection"
         evidence = [f"a gRPC call was answered with {ended}"]
@@ -114,18 +114,18 @@ def _judge_answer(facts: ProbeFacts) -> Verdict | None:
         evidence = [f'the HTTP/2 preface got GOAWAY {codes.error_name(http2.goaway[0])} "{http2.goaway[1]}"']
     else:
         evidence = [f"to the HTTP/2 preface it {REPLIES[http2.reply]}"]
-    if facts.is_consul_http:  # nothing is wrong with it; it is only not the port for gRPC
-        summary = sentence(f"{server} is Consul's HTTP API, which serves no gRPC")
-        return Verdict("not-grpc", summary, evidence, "certain", case="consul", severity="info")
+    if survey and survey.not_grpc:  # nothing is wrong with it; it is only not the port for gRPC
+        summary = f"{server} is {survey.identity}, which serves no gRPC"
+        return survey.not_grpc.seen(summary, evidence, "certain", severity="info")
     if facts.handshake is not None and facts.handshake.tls.alpn == "http/1.1":
-        summary = sentence(f"{server} selects HTTP/1.1 by ALPN, and will not speak HTTP/2")
-        return Verdict("alpn-mismatch", summary, evidence, "certain")
+        summary = f"{server} selects HTTP/1.1 by ALPN, and will not speak HTTP/2"
+        return ALPN_MISMATCH.seen(summary, evidence, "certain")
     confidence: Confidence = "certain" if facts.answers else "possible"
-    return Verdict("not-grpc", sentence(f"{server} does not answer gRPC"), evidence, confidence)
+    return NOT_GRPC.seen(f"{server} does not answer gRPC", evidence, confidence)
 
 
 def _judge_alpn(facts: ProbeFacts) -> list[Verdict]:
     if facts.handshake is None or facts.handshake.tls.alpn or not (facts.grpc and facts.http2 and facts.http2.over_tls):
         return []
-    summary = sentence(f"{facts.target} speaks HTTP/2 over TLS but selects no ALPN protocol, which many clients refuse")
-    return [Verdict("alpn-mismatch", summary, ["offered h2; none selected"], "certain", severity="warning")]
+    summary = f"{facts.target} speaks HTTP/2 over TLS but selects no ALPN protocol, which many clients refuse"
+    return [ALPN_MISMATCH.seen(summary, ["offered h2; none selected"], "certain", severity="warning")]

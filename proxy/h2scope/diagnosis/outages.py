@@ -1,13 +1,13 @@
 """Tells an upstream that is restarting from one that is down."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from h2scope.diagnosis.verdict import Outcome, ProbeWish, Resolved, Verdict
+from h2scope.diagnosis.cause import Outcome, ProbeWish, Resolved, Verdict
+from h2scope.diagnosis.detector import Desk
+from h2scope.diagnosis.reaching import UPSTREAM_DOWN
 from h2scope.events import Severity
-from h2scope.state.listener import Listener
+from h2scope.state.observations import SeenListener
 from h2scope.state.units import format_duration
 
 RESTART_TAKES = 8.0
@@ -16,13 +16,9 @@ _FORGOTTEN_AFTER = 150.0
 _FLAPPING = 5
 
 
-def last_success(listener: Listener) -> float:
-    return max((route.last_ok_at for route in listener.routes.values()), default=0.0)
-
-
 @dataclass
 class _Outage:
-    listener: Listener
+    listener: str
     verdict: Verdict
     since: float
     last_at: float
@@ -37,15 +33,16 @@ class Outages:
     `worked_at` gives when the listener last did what `verdict` says that it cannot.
     """
 
-    def __init__(self, key: str, worked_at: Callable[[Listener, Verdict], float]) -> None:
+    def __init__(self, desk: Desk, key: str, worked_at: Callable[[SeenListener, Verdict], float]) -> None:
+        self._desk = desk
         self._key = key
         self._worked_at = worked_at
         self._outages: dict[str, _Outage] = {}
 
-    def failed(self, listener: Listener, verdict: Verdict, now: float) -> Verdict:
-        outage = self._outages.get(listener.name)
+    def failed(self, listener: str, verdict: Verdict, now: float) -> Verdict:
+        outage = self._outages.get(listener)
         if outage is None or now - outage.last_at > _FORGOTTEN_AFTER:
-            outage = self._outages[listener.name] = _Outage(listener, verdict, now, now)
+            outage = self._outages[listener] = _Outage(listener, verdict, now, now)
         elif outage.over or self._recovered(outage):
             outage.since, outage.over, outage.number = now, False, outage.number + 1
         outage.verdict, outage.last_at = verdict, now
@@ -60,8 +57,8 @@ class Outages:
             elif now - outage.since >= RESTART_TAKES and now - outage.last_at >= 1 and outage.verdict.rule is None:
                 yield ProbeWish(outage.listener, "is the upstream still down?")
 
-    def probed(self, listener: Listener, still_down: bool, now: float) -> Iterator[Outcome]:
-        outage = self._outages.get(listener.name)
+    def probed(self, listener: str, still_down: bool, now: float) -> Iterator[Outcome]:
+        outage = self._outages.get(listener)
         if outage is None or outage.over or outage.verdict.rule is not None or now - outage.last_at > _FORGOTTEN_AFTER:
             return
         if still_down:
@@ -71,11 +68,11 @@ class Outages:
             yield self._end(outage)
 
     def _recovered(self, outage: _Outage) -> bool:
-        return self._worked_at(outage.listener, outage.verdict) > outage.last_at
+        return self._worked_at(self._desk.listeners[outage.listener], outage.verdict) > outage.last_at
 
     def _end(self, outage: _Outage) -> Resolved:
         outage.over = True
-        return Resolved("upstream-down", outage.listener.name, self._key)
+        return Resolved(UPSTREAM_DOWN, outage.listener, self._key)
 
     def _graded(self, outage: _Outage, count: int) -> Verdict:
         lasted = outage.last_at - outage.since
@@ -89,5 +86,5 @@ class Outages:
         verdict = outage.verdict
         evidence = [*verdict.evidence, line]
         return replace(
-            verdict, evidence=evidence, severity=severity, key=self._key, count=count, listener=outage.listener.name
+            verdict, evidence=evidence, severity=severity, key=self._key, count=count, listener=outage.listener
         )

@@ -1,16 +1,15 @@
 """Folds verdicts into findings, and decides when each is written."""
 
-from __future__ import annotations
-
 import math
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import get_args
 
 from msgspec.structs import replace
 
-from h2scope.diagnosis.kinds import KINDS
-from h2scope.diagnosis.verdict import Resolved, Verdict
+from h2scope.diagnosis.cause import Kind, Resolved, Verdict
+from h2scope.diagnosis.rows import Rows
 from h2scope.events import Confidence, Finding, Severity
 from h2scope.state.scope import Scope
 
@@ -22,23 +21,22 @@ _LONGEST_REPEAT = 60.0
 _REMEMBERED_CALLS = 4096
 
 # listener, kind, key, injected
-_Identity = tuple[str | None, str, str, bool]
+_Identity = tuple[str | None, Kind, str, bool]
 
 
-def finding_of(verdict: Verdict, finding_id: str) -> Finding:
+def finding_of(verdict: Verdict, rows: Rows, finding_id: str) -> Finding:
     """The verdict as an event that is not yet stamped."""
-    kind = KINDS[verdict.kind]
     evidence = list(verdict.evidence)
     if verdict.rule is not None:
         evidence.append(f"h2scope's own rule `{verdict.rule}` brought this about")
     return Finding(
         id=finding_id,
-        kind=verdict.kind,
-        severity=verdict.severity or kind.severity,
+        kind=verdict.kind.name,
+        severity=verdict.severity or verdict.kind.usual_severity,
         confidence=verdict.confidence,
         summary=verdict.summary,
         evidence=evidence,
-        advice=kind.advice if verdict.case is None else kind.cases[verdict.case],
+        advice=rows.advice(verdict.cause),
         count=max(1, verdict.count),
         state="open",
         caused_by=verdict.caused_by,
@@ -53,39 +51,46 @@ def weight(finding: Finding) -> tuple[int, int]:
 
 
 @dataclass
-class _Entry:
+class _Kept:
     finding: Finding
     expires_at: float
+    follows: Sequence[Kind] = ()
     written: Finding | None = None
     written_at: float = 0.0
     repeat_after: float = _FIRST_REPEAT
 
 
 class FindingStore:
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, scope: Scope, rows: Rows) -> None:
         self._scope = scope
+        self._rows = rows
         # Least recently seen first.
-        self._entries: dict[_Identity, _Entry] = {}
-        self._by_id: dict[str, _Entry] = {}
-        self._explained_calls: dict[tuple[int, int], str] = {}
+        self._entries: dict[_Identity, _Kept] = {}
+        self._by_id: dict[str, _Kept] = {}
+        self._explained_calls: dict[tuple[int | None, int | None], Finding] = {}
 
     def all(self) -> list[Finding]:
         """Oldest first."""
         return [entry.finding for entry in self._by_id.values()]
 
-    def find(self, kind: str, listener: str | None) -> Finding | None:
+    def find(self, kind: Kind, listener: str | None) -> Finding | None:
         """The open finding of this kind that was seen last."""
         for (own_listener, own_kind, _, _), entry in reversed(self._entries.items()):
             if own_kind == kind and own_listener == listener and entry.finding.state == "open":
                 return entry.finding
         return None
 
-    def explaining(self, conn: int, stream: int) -> str | None:
-        """The id of the finding that a recent call's ending went into."""
+    def first_open(self, kinds: Sequence[Kind], listener: str | None, injected: bool) -> str | None:
+        """The id of an open finding of the first of these kinds that has one."""
+        found = (self.find(kind, listener) for kind in kinds)
+        return next((finding.id for finding in found if finding and finding.injected == injected), None)
+
+    def explaining(self, conn: int | None, stream: int | None) -> Finding | None:
+        """The finding that a recent call's ending went into."""
         return self._explained_calls.get((conn, stream))
 
     def add(self, verdict: Verdict, now: float) -> None:
-        finding = finding_of(verdict, "")
+        finding = finding_of(verdict, self._rows, "")
         if (cause := self._by_id.get(verdict.caused_by or "")) and cause.finding.injected:
             finding.injected = True
         identity = (verdict.listener, verdict.kind, verdict.key, finding.injected)
@@ -97,9 +102,10 @@ class FindingStore:
         self._entries[identity] = entry
         if verdict.is_news:
             entry.written = None
-        entry.expires_at = now + (verdict.lasts or KINDS[verdict.kind].lasts)
+        entry.expires_at = now + (verdict.lasts or verdict.cause.lasts)
+        entry.follows = verdict.cause.follows or entry.follows
         if verdict.conn is not None and verdict.stream is not None:
-            self._explained_calls[verdict.conn, verdict.stream] = entry.finding.id
+            self._explained_calls[verdict.conn, verdict.stream] = entry.finding
             if len(self._explained_calls) > _REMEMBERED_CALLS:
                 del self._explained_calls[next(iter(self._explained_calls))]
         self._write_if_due(entry, now)
@@ -120,14 +126,16 @@ class FindingStore:
             entry.written_at = -math.inf
             self._write_if_due(entry, now)
 
-    def _begin(self, identity: _Identity, finding: Finding, now: float) -> _Entry:
+    def _begin(self, identity: _Identity, finding: Finding, now: float) -> _Kept:
         if len(self._entries) >= self._scope.limits.findings:
             self._evict(now)
         finding.first_seen = self._scope.timestamp(now)
         # Distinct across proxies and restarts, since their logs get merged.
-        digest = zlib.crc32(ascii((self._scope.name, finding.first_seen, identity)).encode())
+        digest = zlib.crc32(
+            ascii((self._scope.name, finding.first_seen, identity[0], finding.kind, identity[2:])).encode()
+        )
         finding.id = f"{finding.kind}-{digest:08x}"
-        entry = self._by_id[finding.id] = _Entry(finding, now)
+        entry = self._by_id[finding.id] = _Kept(finding, now)
         return entry
 
     def _evict(self, now: float) -> None:
@@ -155,12 +163,12 @@ class FindingStore:
             caused_by=new.caused_by or (old.caused_by if old.state == "open" else None),
         )
 
-    def _close(self, entry: _Entry, now: float) -> None:
+    def _close(self, entry: _Kept, now: float) -> None:
         if entry.finding.state == "open":
             entry.finding = replace(entry.finding, state="resolved")
             self._write_if_due(entry, now)
 
-    def _write_if_due(self, entry: _Entry, now: float) -> None:
+    def _write_if_due(self, entry: _Kept, now: float) -> None:
         finding, written = entry.finding, entry.written
         if finding is written:
             return
@@ -174,10 +182,7 @@ class FindingStore:
                 return
             entry.repeat_after = min(entry.repeat_after * 2, _LONGEST_REPEAT)
         # A copy, since sinks may still hold the one written before.
-        entry.finding = entry.written = replace(finding, caused_by=finding.caused_by or self._usual_cause(finding))
+        cause = finding.caused_by or self.first_open(entry.follows, finding.listener, finding.injected)
+        entry.finding = entry.written = replace(finding, caused_by=cause)
         entry.written_at = now
         self._scope.emit(entry.finding, now)
-
-    def _usual_cause(self, finding: Finding) -> str | None:
-        causes = (self.find(kind, finding.listener) for kind in KINDS[finding.kind].follows)
-        return next((cause.id for cause in causes if cause and cause.injected == finding.injected), None)

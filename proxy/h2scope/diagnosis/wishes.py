@@ -1,10 +1,8 @@
 """Spaces out the probes that detectors wish for."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
-from h2scope.diagnosis.verdict import ProbeWish
+from h2scope.diagnosis.cause import ProbeWish
 
 _FIRST_PAUSE = 2.0
 _LONGEST_PAUSE = 60.0
@@ -13,7 +11,7 @@ _LOST_AFTER = 90.0
 
 
 @dataclass
-class _Lane:
+class _Turn:
     waiting: ProbeWish | None = None
     free_at: float = float("-inf")
     pause: float = _FIRST_PAUSE
@@ -23,11 +21,11 @@ class WishQueue:
     """For each listener and depth: one probe at a time, with pauses that double for as long as wishes keep coming."""
 
     def __init__(self) -> None:
-        self._lanes: dict[tuple[str, bool], _Lane] = {}
+        self._lanes: dict[tuple[str, bool], _Turn] = {}
         self._granted: list[ProbeWish] = []
 
     def add(self, wish: ProbeWish, now: float) -> None:
-        lane = self._lanes.setdefault((wish.listener.name, wish.deep), _Lane())
+        lane = self._lanes.setdefault((wish.listener, wish.deep), _Turn())
         if now > lane.free_at + _LONGEST_PAUSE:
             lane.pause = _FIRST_PAUSE
         lane.waiting = wish
@@ -41,7 +39,7 @@ class WishQueue:
 
     def finished(self, wish: ProbeWish, now: float) -> None:
         """Its result also answers the wishes made while it ran."""
-        lane = self._lanes.setdefault((wish.listener.name, wish.deep), _Lane())
+        lane = self._lanes.setdefault((wish.listener, wish.deep), _Turn())
         lane.waiting, lane.free_at = None, now + lane.pause
         lane.pause = min(lane.pause * 2, _LONGEST_PAUSE)
 

@@ -1,7 +1,5 @@
 """The account: what happened, in order, and what the inputs cannot show."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
@@ -16,6 +14,7 @@ from h2scope.explain.hop_faults import LOG_CALLS_ADVICE, add_hop_faults, clock_g
 from h2scope.explain.paths import Hop, PathFinder, align_clocks
 from h2scope.explain.witnesses import MOST_WITNESSES, Vantage, Witness
 from h2scope.explain.wording import counted
+from h2scope.wire import codes
 
 
 class Input(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -147,10 +146,10 @@ def _path(hop: Hop) -> Path:
 def _lines(digest: Digest, blames: dict[FailureGroup, list[Blame]]) -> Iterator[Line]:
     for group in digest.failures.values():
         outcome, witness = group.outcome, group.vantage.witness
-        what = f"{group.method}: {outcome.describe()} from {milestones.sender(outcome.by, outcome.rule)}"
-        if outcome.ended == "trailers" and group.message:
+        what = f"{group.method}: {outcome} from {milestones.sender(outcome.by, outcome.rule)}"
+        if outcome.how == "trailers" and group.message:
             what += f' "{group.message}"'
-        elif outcome.status == "DEADLINE_EXCEEDED" and outcome.by == "client":
+        elif outcome.status == codes.DEADLINE_EXCEEDED and outcome.by == "client":
             what += ", at its deadline"
         yield Line(
             first=corrected(witness, group.first),
@@ -201,7 +200,7 @@ def _origin(digest: Digest, blame: Blame) -> str:
         cause = f"rule `{behind.rule}` at {back}" if behind.rule else f"a GOAWAY from behind {back}"
         return f"the hop's answer to {cause}"
     maker = f"by {milestones.sender('proxy', behind.rule)} at {back}" if behind.by == "proxy" else f"behind {back}"
-    reworded = f", as {behind.describe()}" if behind.describe() != ahead.describe() else ""
+    reworded = f", as {behind}" if str(behind) != str(ahead) else ""
     return f"made {maker}{reworded}; the hop only passed it on"
 
 
@@ -240,7 +239,7 @@ def _notes_on_hops(digest: Digest, hops: list[Hop], blames: dict[FailureGroup, l
             "Some failures could not be followed from one input into another, so it is open whether a hop made them."
             + ("" if complete else " If there is one between these proxies, --log-calls on both would settle it.")
         )
-    elif any(outcome.by == "upstream" and outcome.ended != "trailers" for outcome in unplaced):
+    elif any(outcome.by == "upstream" and outcome.how != "trailers" for outcome in unplaced):
         yield (
             '"The upstream" is only the next hop. If that is a mesh or a load balancer, add a log or a capture from '
             "behind it to learn which side made these failures."

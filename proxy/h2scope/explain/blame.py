@@ -1,15 +1,15 @@
 """Finds each failed call on the other side of a hop, and says which side ended it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Literal, NamedTuple
 
+from h2scope.builtin import CATALOGUE
 from h2scope.events import Confidence
-from h2scope.explain.calls import NEIGHBOURS, Outcome, SeenCall
+from h2scope.explain.calls import NEIGHBOURS, LoggedEnding, SeenCall
 from h2scope.explain.digest import Digest, FailureGroup
 from h2scope.explain.paths import SLACK, Hop, spread
+from h2scope.wire import codes
 
 MOST_CHECKED = 5000
 SURENESS: tuple[Confidence, ...] = ("possible", "likely", "certain")
@@ -40,7 +40,7 @@ class Blame:
     log_calls_would_help: bool = False
 
 
-class _Option(NamedTuple):
+class _Pairing(NamedTuple):
     """A possible twin. `cost` is how badly it fits, in seconds."""
 
     cost: float
@@ -78,7 +78,7 @@ class Judge:
 
     def _assign_twins(self, asked: dict[FailureGroup, list[SeenCall]]) -> dict[SeenCall, Blame]:
         """The best fits first, and each twin once, unless calls are too dense to be told apart."""
-        options: dict[SeenCall, list[_Option]] = {}
+        options: dict[SeenCall, list[_Pairing]] = {}
         for group, calls in asked.items():
             hops = self._hops_to_ask(group)
             for call in calls:
@@ -103,7 +103,7 @@ class Judge:
             chosen[call] = blame
         return chosen
 
-    def _options(self, hop: Hop, call: SeenCall) -> list[_Option]:
+    def _options(self, hop: Hop, call: SeenCall) -> list[_Pairing]:
         in_front = call.vantage == hop.front.id
         there, offset = (hop.back, hop.offset) if in_front else (hop.front, -hop.offset)
         options = []
@@ -112,7 +112,7 @@ class Judge:
                 unequal = (call.request_bytes != twin.request_bytes) + (call.response_bytes != twin.response_bytes)
                 cost = abs(twin.start - offset - call.start) + min(abs(twin.duration - call.duration), 1.0)
                 # Among many calls that went well, one that failed at the same moment is the likelier twin.
-                options.append(_Option(cost + 0.1 * unequal + 0.5 * twin.ok, hop, call, twin))
+                options.append(_Pairing(cost + 0.1 * unequal + 0.5 * twin.ok, hop, call, twin))
         # Checking the successes takes a search each, which a close fit makes needless.
         settled = any(option.cost <= _TIE for option in options)
         return [
@@ -123,7 +123,7 @@ class Judge:
 
     def _could_be_one(self, front: SeenCall, back: SeenCall) -> bool:
         """A hop passes bytes on, late or never, but adds none except its own error page."""
-        own_page = self._outcome(front).ended == "http"
+        own_page = self._outcome(front).how == "http"
         return back.request_bytes <= front.request_bytes and (own_page or front.response_bytes <= back.response_bytes)
 
     def _has_better_twin(self, twin: SeenCall, call: SeenCall, offset: float) -> bool:
@@ -138,7 +138,7 @@ class Judge:
         runs = [vantage.witness.run_at(call.end) for vantage, call in logs]
         complete = all(run and run.logs_calls for run in runs)
         same_size = front.request_bytes == back.request_bytes and (
-            front.response_bytes == back.response_bytes or self._outcome(front).ended == "http"
+            front.response_bytes == back.response_bytes or self._outcome(front).how == "http"
         )
         blame = Blame(hop, front, back, maker, "possible", deed)
         for vantage, call in logs:
@@ -161,7 +161,7 @@ class Judge:
         ended_long_before = front.duration - back.duration > _HELD
         if ahead.by == "proxy" or (ahead.by == "client" and not ended_long_before):
             return "front", None
-        if behind.ended == "unseen" and not outlived:
+        if behind.how == "unseen" and not outlived:
             return "unknown", None
         # What a hop does about a rule's fault or the server's GOAWAY is not its own doing.
         if behind.rule or (behind.after_goaway and not outlived):
@@ -172,10 +172,10 @@ class Judge:
             return ("front" if back.ok else "back"), None
         if behind.by == "client" or outlived:
             return "hop", "made"
-        if behind.ended not in ("trailers", "http") or (ahead.ended, ahead.status) == (behind.ended, behind.status):
+        if behind.how not in ("trailers", "http") or (ahead.how, ahead.status) == (behind.how, behind.status):
             return "back", None
         # A hop may put a web server's error into gRPC's terms, and may lose an answer if the server dies after it.
-        if (behind.ended == "http" and not back.ok) or hop.back.trouble_between(back.end - SLACK, back.end + SLACK):
+        if (behind.how == "http" and not back.ok) or hop.back.trouble_between(back.end - SLACK, back.end + SLACK):
             return "back", None
         return "hop", "changed"
 
@@ -224,13 +224,14 @@ class Judge:
             )
         return self._sees_all[front]
 
-    def _outcome(self, call: SeenCall) -> Outcome:
+    def _outcome(self, call: SeenCall) -> LoggedEnding:
         return self._calls.outcomes[call.outcome]
 
 
 def _a_hop_could_make(group: FailureGroup, hop: Hop) -> bool:
     """Of a failure that the far side never logged. Two proxies that only stand side by side have many such."""
     outcome = group.outcome
-    if outcome.ended == "trailers":
-        return hop.ordered and outcome.status == "UNAVAILABLE" and not group.message.startswith("etcdserver: ")
-    return hop.ordered or outcome.ended != "cut"
+    if outcome.how == "trailers":
+        is_the_servers = any(group.message.startswith(system.error_prefixes) for system in CATALOGUE.systems)
+        return hop.ordered and outcome.status == codes.UNAVAILABLE and not is_the_servers
+    return hop.ordered or outcome.how != "cut"

@@ -1,7 +1,5 @@
 """Every logged call, in a temporary database: a log can hold far more of them than memory."""
 
-from __future__ import annotations
-
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,8 +9,8 @@ import msgspec
 from msgspec.structs import replace
 
 from h2scope.config.errors import ConfigError
-from h2scope.events import EndKind, Sender
 from h2scope.explain.wording import short
+from h2scope.state.endings import Ending
 
 MOST_NAMES = 20_000
 NEIGHBOURS = 8
@@ -22,36 +20,9 @@ _QUICK_CALLS_BY_SHAPE = 50_000
 _VALUES_A_STATEMENT = 980
 
 
-class Outcome(msgspec.Struct, frozen=True, gc=False):
-    """How a call ended, as far as many calls can have that in common."""
-
-    ended: EndKind
-    by: Sender
-    status: str
-    code: str | None
-    http_status: int | None
-    routine: bool
-    rule: str | None
-    answered: bool
+class LoggedEnding(Ending, frozen=True):
     # The upstream, or a rule, had just sent GOAWAY on its connection.
-    after_goaway: bool
-
-    def describe(self) -> str:
-        match self.ended:
-            case "trailers":
-                return f"status {self.status}"
-            case "http":
-                return f"HTTP status {self.http_status}"
-            case "end_stream":
-                return "END_STREAM without a status"
-            case "rst_stream":
-                return f"RST_STREAM {self.code}"
-            case "goaway":
-                return f"a refusal by GOAWAY {self.code}"
-            case "cut":
-                return "a closed connection"
-            case "unseen":
-                return "no ending that was seen"
+    after_goaway: bool = False
 
 
 class SeenCall(msgspec.Struct, frozen=True, order=True, gc=False):
@@ -83,9 +54,9 @@ _ROW = f"({','.join('?' * _WIDTH)})"
 class CallTable:
     def __init__(self) -> None:
         self.methods: list[str] = []
-        self.outcomes: list[Outcome] = []
+        self.outcomes: list[LoggedEnding] = []
         self._method_ids: dict[str, int] = {}
-        self._outcome_ids: dict[Outcome, int] = {}
+        self._outcome_ids: dict[LoggedEnding, int] = {}
         self._by_shape = ""
         self._pending: list[object] = []
         # An empty name is SQLite's private database, which spills from memory to a file that nobody else can open.
@@ -106,14 +77,12 @@ class CallTable:
                 self.methods.append(name)
         return found
 
-    def outcome_id(self, outcome: Outcome) -> int:
+    def outcome_id(self, outcome: LoggedEnding) -> int:
         found = self._outcome_ids.get(outcome)
         if found is None:
-            if len(self.outcomes) < MOST_NAMES:
-                status, code, rule = short(outcome.status), outcome.code, outcome.rule
-                outcome = replace(outcome, status=status, code=code and short(code), rule=rule and short(rule))
-            else:
-                outcome = replace(outcome, status="other", code="other", http_status=None, rule=outcome.rule and "?")
+            outcome = replace(outcome, rule=outcome.rule and short(outcome.rule))
+            if len(self.outcomes) >= MOST_NAMES:
+                outcome = replace(outcome, code=None, http_status=0, rule=outcome.rule and "?")
             found = self._outcome_ids.setdefault(outcome, len(self.outcomes))
             if found == len(self.outcomes):
                 self.outcomes.append(outcome)

@@ -1,10 +1,9 @@
 """Ties together the findings that proxies on two sides of a hop made of the same trouble."""
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections.abc import Iterable
 
+from h2scope.diagnosis.health import SERVER_TROUBLE
 from h2scope.explain.blame import Blame
 from h2scope.explain.calls import SeenCall
 from h2scope.explain.digest import Digest, SeenFinding
@@ -16,7 +15,7 @@ _SAME_INSTANT = 0.001
 _SAME_CLOSE = 0.1
 _SAME_MOMENT = 1.0
 # With one of these behind it, a hop that gives up on a call is not the first cause.
-_SERVER_TROUBLES = ("upstream-down", "upstream-hung", "upstream-frozen", "no-leader")
+_SERVER_TROUBLES = [kind.name for kind in SERVER_TROUBLE]
 
 
 def link_hop_fault(digest: Digest, fault: SeenFinding, hop: Hop, blames: list[Blame]) -> None:

@@ -1,7 +1,5 @@
 """One pass over the events, keeping a bounded summary of them."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
@@ -12,7 +10,7 @@ from h2scope import events
 from h2scope.diagnosis.store import weight
 from h2scope.events import Call, ConnectionClose, ConnectionOpen, Finding, Goaway, RstStream
 from h2scope.explain import milestones
-from h2scope.explain.calls import CallTable, Outcome, SeenCall
+from h2scope.explain.calls import CallTable, LoggedEnding, SeenCall
 from h2scope.explain.logs import LATEST_TIME, Entry, unix_time
 from h2scope.explain.witnesses import Vantage, Witness, Witnesses
 from h2scope.explain.wording import short
@@ -32,7 +30,8 @@ _LONGEST_TEXT = 2000
 _MOMENTS_KEPT = 8
 _MOST_LANES = 2000
 _RESETS_AWAITING = 32
-_SUCCESS = Outcome("trailers", "upstream", "OK", None, None, True, None, answered=True, after_goaway=False)
+_SUCCESS = LoggedEnding("trailers", "upstream", codes.OK, None, 0, True, None, answered=True)
+_STATUSES = {name: status for status, name in enumerate(codes.STATUS_NAMES)}
 
 T = TypeVar("T")
 
@@ -60,7 +59,7 @@ class FailureGroup:
 
     vantage: Vantage
     method: str
-    outcome: Outcome
+    outcome: LoggedEnding
     message: str
     first: float
     last: float
@@ -94,7 +93,7 @@ class SeenFinding:
 
 
 @dataclass(slots=True)
-class _Lane:
+class _FastPath:
     """What all the successes of one method at one vantage have in common."""
 
     witness: Witness
@@ -116,7 +115,7 @@ class Digest:
         # What there was no room for.
         self.left_out: Counter[str] = Counter()
         self._success = self.calls.outcome_id(_SUCCESS)
-        self._lanes: dict[tuple[bytes, str, str | None, str], _Lane] = {}
+        self._lanes: dict[tuple[bytes, str, str | None, str], _FastPath] = {}
         self._least_severity = 0
         self._goaways: dict[tuple[int, int | None], float] = {}
         # A reset is told by the `call` that follows it. In a log that was filtered, none may.
@@ -196,10 +195,12 @@ class Digest:
 
     def _open_lane(self, container: bytes, call: Call, vantage: Vantage) -> None:
         if len(self._lanes) < _MOST_LANES and len(call.proxy + call.method + (call.listener or "")) < _LONGEST_TEXT:
-            lane = _Lane(vantage.witness, vantage.id, self.calls.method_id(call.method), self.other_calls[vantage.id])
+            lane = _FastPath(
+                vantage.witness, vantage.id, self.calls.method_id(call.method), self.other_calls[vantage.id]
+            )
             self._lanes[container, call.proxy, call.listener, call.method] = lane
 
-    def _add_success(self, lane: _Lane, call: Call, at: float) -> bool:
+    def _add_success(self, lane: _FastPath, call: Call, at: float) -> bool:
         """A short cut past `_add_call` for nearly every line of a large log. False for one with odd numbers."""
         duration, conn, asked, answered = call.duration_s, call.conn or 0, call.request.bytes, call.response.bytes
         if not (0 <= duration < _LONGEST_CALL and 0 <= conn | call.stream | asked | answered <= _LARGEST_COUNT):
@@ -259,16 +260,15 @@ class Digest:
         elif call.ended != "unseen":
             self.routine["cancelled call"] += 1
 
-    def _outcome(self, vantage: Vantage, call: Call, at: float) -> Outcome:
+    def _outcome(self, vantage: Vantage, call: Call, at: float) -> LoggedEnding:
         ok, by, ended = call.status == "OK", call.from_, call.ended
         if call.routine and not ok and by == "upstream":
             # The client had hung up or closed, and the server's last words only echo that.
             by, ended = "client", ended if call.status == "CANCELLED" else "cut"
         after_goaway = not ok and at <= self._goaways.get((vantage.id, call.conn), -1.0)
-        return Outcome(
-            ended, by, call.status, call.code, call.http_status, call.routine, call.rule, call.response_started,
-            after_goaway,
-        )  # fmt: skip
+        status, answered = _STATUSES.get(call.status, codes.UNKNOWN), call.response_started
+        facts = (ended, by, status, call.code_value, call.http_status or 0, call.routine, call.rule, answered)
+        return LoggedEnding(*facts, after_goaway=after_goaway)
 
     def _add_failure(self, vantage: Vantage, call: SeenCall, message: str, at: float) -> None:
         key = (vantage.id, call.method, call.outcome)
@@ -353,7 +353,7 @@ def _call_ended_by(reset: RstStream) -> Call:
         response=reset.response or unknown,
         request_open=bool(reset.request_open),
         response_started=bool(reset.response_started),
-        code=reset.code,
+        code_value=reset.code_value,
         server=reset.server,
         rule=reset.rule,
     )

@@ -1,21 +1,20 @@
 """The `hop-fault` findings, from the calls that were blamed on a hop."""
 
-from __future__ import annotations
-
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator
-from statistics import median
 
 from h2scope import events
+from h2scope.builtin import CATALOGUE
+from h2scope.diagnosis.hops import HOP_FAULT
 from h2scope.diagnosis.store import finding_of
-from h2scope.diagnosis.verdict import Verdict
 from h2scope.explain import causes
 from h2scope.explain.blame import SURENESS, Blame
 from h2scope.explain.calls import CallTable, SeenCall
 from h2scope.explain.digest import Digest, FailureGroup, SeenFinding
 from h2scope.explain.paths import Hop
 from h2scope.explain.wording import counted, span
+from h2scope.state.timers import timer_in
 
 LOG_CALLS_ADVICE = "Run both proxies with --log-calls and repeat the failure: that would settle it."
 
@@ -29,7 +28,7 @@ def add_hop_faults(digest: Digest, blames: dict[FailureGroup, list[Blame]]) -> N
         for blame in judged:
             front = blame.front
             if front and blame.maker == "hop" and not (front.ok and blame.deed == "made"):
-                ending = "" if blame.deed == "withheld" else outcomes[front.outcome].describe()
+                ending = "" if blame.deed == "withheld" else str(outcomes[front.outcome])
                 cases[blame.hop, blame.deed == "unseen", ending][front] = blame
         if hop := next((blame.hop for blame in judged if blame.maker == "hop"), None):
             unchecked[hop] += group.calls.count - len(judged)
@@ -59,8 +58,7 @@ def _finding(digest: Digest, case: dict[SeenCall, Blame], unpaired: int, uncheck
         )
     if best.doubt:
         evidence.append(f"not certain: {best.doubt}")
-    verdict = Verdict(
-        "hop-fault",
+    verdict = HOP_FAULT.seen(
         _summary(digest.calls, case, front, best),
         evidence,
         best.confidence,
@@ -68,9 +66,12 @@ def _finding(digest: Digest, case: dict[SeenCall, Blame], unpaired: int, uncheck
         count=len(case),
         listener=hop.front.listener,
         conn=front.conn,
+        verbatim=True,
     )
     first, last = min(call.end for call in case), max(call.end for call in case)
-    finding = finding_of(verdict, f"hop-fault-{zlib.crc32(ascii((verdict.summary, first)).encode()):08x}")
+    finding = finding_of(
+        verdict, CATALOGUE.rows, f"hop-fault-{zlib.crc32(ascii((verdict.summary, first)).encode()):08x}"
+    )
     finding.v, finding.proxy = events.FORMAT_VERSION, witness.name
     finding.first_seen, finding.time = events.timestamp(first), events.timestamp(last)
     if best.log_calls_would_help:
@@ -81,11 +82,11 @@ def _finding(digest: Digest, case: dict[SeenCall, Blame], unpaired: int, uncheck
 def _summary(table: CallTable, case: dict[SeenCall, Blame], front: SeenCall, blame: Blame) -> str:
     methods = sorted({table.methods[call.method] for call in case})
     calls = counted(len(case), "call") + (f" to {methods[0]}" if len(methods) == 1 else "")
-    ending, who = table.outcomes[front.outcome].describe(), "T" + _hop_name(blame.hop)[1:]
+    ending, who = table.outcomes[front.outcome], "T" + _hop_name(blame.hop)[1:]
     if blame.back is None:
         verb = "may have ended" if blame.confidence == "possible" else "ended"
         return f"{who} {verb} {calls} itself, with {ending}; {blame.hop.back.label} logged no such call."
-    behind = table.outcomes[blame.back.outcome].describe()
+    behind = table.outcomes[blame.back.outcome]
     if blame.deed == "withheld":
         return f"{who} left the client waiting on {calls} that had ended behind it with {behind}."
     if blame.deed == "changed":
@@ -105,9 +106,8 @@ def _evidence(table: CallTable, case: dict[SeenCall, Blame], front: SeenCall, bl
         if not table.outcomes[back.outcome].answered and back.duration >= 0.5:
             yield f"the server had not begun to answer after {span(back.duration)}, so the hop may have timed out"
     for what, values in (("into a silence", [c.silence for c in case]), ("into the call", [c.duration for c in case])):
-        usual = median(values)
-        if len(values) > 1 and usual >= 0.2 and all(abs(value - usual) <= 0.1 * usual for value in values):
-            yield f"it happened each time about {span(usual)} {what}, as a timer would do"
+        if timer := timer_in(what, values):
+            yield f"it happened each time about {span(timer.seconds)} {what}, as a timer would do"
             break
     methods = sorted({table.methods[call.method] for call in case})
     if len(methods) > 1:
@@ -122,6 +122,6 @@ def clock_gap(hop: Hop) -> str:
 
 def _story(table: CallTable, call: SeenCall) -> str:
     outcome, where = table.outcomes[call.outcome], f"(connection {call.conn}, stream {call.stream})"
-    if outcome.ended == "unseen":
+    if outcome.how == "unseen":
         return f"{where} still open after {span(call.duration)}"
-    return f"{where} end after {span(call.duration)} with {outcome.describe()} from its {outcome.by}"
+    return f"{where} end after {span(call.duration)} with {outcome} from its {outcome.by}"

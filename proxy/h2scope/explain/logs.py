@@ -1,7 +1,5 @@
 """Events from a log, however it was collected: by kubectl, Docker, a container runtime, journalctl or jq."""
 
-from __future__ import annotations
-
 import codecs
 import re
 from collections.abc import Iterable, Iterator

@@ -3,31 +3,24 @@
 Equal lines fold into one with a count, so they leave out what differs every time, such as stream ids and ages.
 """
 
-from __future__ import annotations
-
 from h2scope import events
+from h2scope.connection.routine import is_routine
 from h2scope.events import Event, Sender
 from h2scope.explain.wording import short
+
+_NOISE = {
+    "connection_open": "connection",
+    "connection_close": "orderly close",
+    "rst_stream": "reset",
+    "goaway": "GOAWAY",
+}
 
 
 def as_noise(event: Event) -> str | None:
     """What to count a routine event as."""
-    match event:
-        case events.ConnectionOpen():
-            return "connection"
-        case events.ConnectionClose(routine=True):
-            return "orderly close"
-        case events.RstStream(routine=True):
-            return "reset"
-        case events.Goaway(routine=True):
-            return "GOAWAY"
-        case events.Lease(action="granted" | "revoked"):
-            return "lease event"
-        case events.Watch(compact_revision=None | 0):
-            return "watch event"
-        case events.Probe():
-            return "probe"
-    return None
+    if not is_routine(event):
+        return None
+    return _NOISE.get(event.event) or (event.event if isinstance(event, events.Probe) else f"{event.event} event")
 
 
 def sender(side: Sender, rule: str | None) -> str:

@@ -5,8 +5,6 @@ the offset under which most calls coincide wins. A call counts only if it has no
 heavy, even traffic every call has a twin anywhere.
 """
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from dataclasses import dataclass
@@ -166,7 +164,7 @@ class PathFinder:
 
     def _has_hop_failures(self, vantage: Vantage) -> bool:
         outcomes = (self._calls.outcomes[call.outcome] for call in self._failures[vantage.id])
-        return any(outcome.by == "upstream" and outcome.ended not in ("trailers", "cut") for outcome in outcomes)
+        return any(outcome.by == "upstream" and outcome.how not in ("trailers", "cut") for outcome in outcomes)
 
 
 def spread(calls: list[SeenCall], most: int) -> list[SeenCall]:

@@ -1,7 +1,5 @@
 """Reads the inputs, logs and captures alike, into an account."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing

@@ -1,7 +1,5 @@
 """The account, for people."""
 
-from __future__ import annotations
-
 import textwrap
 from collections import Counter
 from collections.abc import Iterator

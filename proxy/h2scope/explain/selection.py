@@ -1,7 +1,5 @@
 """The events for a report: how each kind of trouble began, and the latest of everything."""
 
-from __future__ import annotations
-
 import os
 from collections import Counter
 
@@ -9,11 +7,12 @@ from msgspec.structs import replace
 
 from h2scope import events
 from h2scope.config.errors import ConfigError
+from h2scope.connection.routine import is_routine
 from h2scope.events import Call, Event
 from h2scope.explain.account import Account, corrected
 from h2scope.explain.logs import Entry
 from h2scope.explain.witnesses import Witness
-from h2scope.outputs.history import ENTRY_OVERHEAD, Archive, is_routine
+from h2scope.outputs.history import ENTRY_OVERHEAD, Archive
 from h2scope.page import report
 from h2scope.state.limits import MIB
 

@@ -1,7 +1,5 @@
 """A file or standard input as a stream of chunks, unzipped if it is gzip."""
 
-from __future__ import annotations
-
 import sys
 import zlib
 from collections.abc import Callable, Generator, Iterator

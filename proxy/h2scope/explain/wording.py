@@ -1,7 +1,5 @@
 """Small pieces of the account's sentences."""
 
-from __future__ import annotations
-
 from h2scope.state.units import format_duration
 
 _LONGEST_QUOTE = 160

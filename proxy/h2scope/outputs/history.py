@@ -1,7 +1,5 @@
 """The recent events, for the page, the report and readers of the event stream."""
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections import deque
 from itertools import islice
@@ -9,23 +7,14 @@ from itertools import islice
 import trio
 
 from h2scope import events
-from h2scope.state.scope import Notice, Scope
+from h2scope.connection.routine import is_routine
+from h2scope.state.scope import Scope
 
 # An event's number, counted from 1 without gaps, and its JSON. Unlike a record, it costs the collector nothing.
 Entry = tuple[int, bytes]
 
 ENTRY_OVERHEAD = 128
 ROUTINE_SHARE = 0.25
-
-
-def is_routine(event: events.Event) -> bool:
-    if isinstance(event, events.Call | events.RstStream | events.Goaway | events.ConnectionClose):
-        return event.routine
-    if isinstance(event, events.Lease):
-        return event.action in ("granted", "revoked")
-    if isinstance(event, events.Watch):
-        return event.compact_revision is None
-    return isinstance(event, events.ConnectionOpen)
 
 
 class _Shelf:
@@ -104,8 +93,8 @@ class History(Archive):
         super().__init__(scope.limits.history)
         self._arrival: trio.Event | None = None
 
-    def add(self, notice: Notice) -> None:
-        self.keep(notice.event)
+    def add(self, event: events.Event) -> None:
+        self.keep(event)
         if self._arrival is not None:
             self._arrival.set()
             self._arrival = None

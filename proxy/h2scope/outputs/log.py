@@ -1,7 +1,5 @@
 """The event log: the same events to every sink, and an account of what a sink could not take."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable
 

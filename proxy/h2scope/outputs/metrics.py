@@ -1,7 +1,5 @@
 """/metrics. The proxy keeps plain integers; prometheus-client formats them, a slice at a time between traffic."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import resource
@@ -17,13 +15,14 @@ import trio
 from prometheus_client import generate_latest
 from prometheus_client.metrics_core import Metric
 
+from h2scope.connection.interpreter import Interpreter
 from h2scope.events import Finding
 from h2scope.outputs.tally import CODE_LABELS, LAG_BUCKETS, Tally
 from h2scope.rules.book import RuleBook
 from h2scope.state.limits import Limits
 from h2scope.state.link import sum_links
-from h2scope.state.scope import Scope
 from h2scope.state.stream import DURATION_BUCKETS, Route
+from h2scope.version import COMPILED, VERSION
 from h2scope.wire import codes
 from h2scope.wire.text import printable
 
@@ -50,19 +49,18 @@ class Metrics:
 
     def __init__(
         self,
-        scope: Scope,
+        interpreter: Interpreter,
         tally: Tally,
         rules: RuleBook,
         findings: Callable[[], list[Finding]],
         log_dropped: Callable[[], dict[str, int]],
-        version: str,
     ) -> None:
-        self._scope = scope
+        self._scope = interpreter.scope
+        self._dialects = interpreter.dialects
         self._tally = tally
         self._rules = rules
         self._findings = findings
         self._log_dropped = log_dropped
-        self._version = version
         self._started_at = time.time()
         # Each slice as it was last formatted. Most counters stand still, and formatting is the cost of a scrape.
         self._formatted: dict[tuple[str, int], tuple[list[Sample], bytes]] = {}
@@ -180,7 +178,11 @@ class Metrics:
             for name, listener in listeners.items()
             for role, expiry in listener.certificate_expiry.items()
         ]
-        terms = [("", {"listener": name}, each.member.term) for name, each in listeners.items() if each.member]
+        of_systems: list[Family] = [
+            (name, "gauge", description, [("", {"listener": listener}, value) for listener, value in values.items()])
+            for dialect in self._dialects
+            for name, description, values in dialect.gauges()
+        ]
         lost = self._tally.inspections_lost
         return [
             ("connections_open", "gauge", "Open connections, by how much of them the proxy can see.", by_inspection),
@@ -193,7 +195,7 @@ class Metrics:
                 _each("_total", "listener", listeners, lost),
             ),
             ("certificate_expiry_timestamp_seconds", "gauge", "When a certificate in use expires.", expiries),
-            ("etcd_term", "gauge", "The Raft term in the upstream's latest response.", terms),
+            *of_systems,
         ]
 
     def _of_proxy(self) -> Iterator[Family]:
@@ -210,6 +212,7 @@ class Metrics:
         dropped = self._log_dropped()
         limits = _each("_total", "limit", Limits.__struct_fields__, Counter(scope.limits_passed))
         lag = list(_histogram({}, LAG_BUCKETS, tally.lags, tally.lag_sum))
+        build = {"version": VERSION, "compiled": _word(COMPILED)}
         pause: list[Sample] = [("", {}, max(tally.pauses))]
         yield "faults", "counter", "Faults injected.", faults
         yield (
@@ -229,7 +232,7 @@ class Metrics:
         yield "internal_errors", "counter", "Bugs in h2scope that it caught.", [("_total", {}, scope.internal_errors)]
         yield "loop_lag_seconds", "histogram", "How late the event loop runs a timer.", lag
         yield "loop_pause_max_seconds", "gauge", "The loop's longest turn in the last minute, in CPU time.", pause
-        yield "build_info", "gauge", "The version of h2scope.", [("", {"version": self._version}, 1)]
+        yield "build_info", "gauge", "The version of h2scope, and whether it is compiled.", [("", build, 1)]
 
 
 def _format(name: str, kind: str, description: str, samples: list[Sample]) -> bytes:

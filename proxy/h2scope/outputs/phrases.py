@@ -1,10 +1,9 @@
 """What each event says in a line."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from h2scope import events
+from h2scope.connection.routine import is_routine
 from h2scope.state.units import counted, format_duration, format_size
 
 
@@ -39,12 +38,14 @@ def phrase_of(event: events.Event) -> Phrase:
             return Phrase("finding", "good" if resolved else event.severity, text, "", event.kind)
         case events.Lease():
             text = _join(f"lease {event.lease}", None if event.ttl_s is None else f"TTL {event.ttl_s}s")
-            return Phrase("lease", "warning" if event.action == "expired" else "quiet", text, "upstream", event.action)
+            return Phrase("lease", "quiet" if is_routine(event) else "warning", text, "upstream", event.action)
         case events.Watch():
             text = _join(
                 f"watch {event.watch_id}", event.key, event.revision and f"revision {event.revision}", event.reason
             )
-            return Phrase("watch", "quiet", text, "upstream", event.action, event.stream)
+            return Phrase(
+                "watch", "quiet" if is_routine(event) else "warning", text, "upstream", event.action, event.stream
+            )
         case events.Leader():
             text = _join(
                 event.previous_term and f"was {event.previous_term}", event.leader and f"leader {event.leader}"

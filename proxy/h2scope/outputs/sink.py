@@ -1,13 +1,11 @@
 """A destination for lines that never makes the proxy wait. A daemon thread does the writing, and only it can block."""
 
-from __future__ import annotations
-
 import threading
 from collections import deque
 from typing import Protocol
 
 
-class Target(Protocol):
+class Destination(Protocol):
     def write(self, data: bytes) -> int:
         """May block. Returns how many bytes it took, or raises `OSError`."""
 
@@ -24,7 +22,7 @@ _GATHER_SECONDS = 0.002
 class Sink:
     """Each counter is written by one thread only, so none needs a lock."""
 
-    def __init__(self, name: str, target: Target, most_bytes: int) -> None:
+    def __init__(self, name: str, target: Destination, most_bytes: int) -> None:
         self.name = name
         # Why the latest write failed; None once one has succeeded.
         self.error: str | None = None

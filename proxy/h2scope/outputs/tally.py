@@ -1,7 +1,5 @@
 """Counts of events, for metrics and the closing summary. They are kept apart from any sink, so they stay exact."""
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections import Counter, deque
 

@@ -1,14 +1,12 @@
 """Where a sink's thread writes: a standard stream, or a log file that rotates."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import select
 import stat
 
 
-class Stream:
+class Descriptor:
     """Written with `os.write`, since a thread stuck inside `sys.stdout` would hang the interpreter's exit."""
 
     def __init__(self, fd: int) -> None:

@@ -1,7 +1,5 @@
 """Events for people: one aligned line each, a block for a finding, and a summary at the end."""
 
-from __future__ import annotations
-
 import os
 import textwrap
 from collections.abc import Iterable
@@ -9,6 +7,7 @@ from collections.abc import Iterable
 from h2scope import events
 from h2scope.outputs.phrases import Phrase, phrase_of
 from h2scope.state.units import format_duration
+from h2scope.version import describe_build
 from h2scope.wire.text import printable
 
 _STYLES = {"error": "1;31", "warning": "1;33", "info": "1;36", "fault": "1;35", "good": "32", "quiet": "2", "bold": "1"}
@@ -97,7 +96,8 @@ class Terminal:
             where = ready.admin if ready.admin.startswith("unix:") else f"http://{ready.admin}/"
             rows.append(("page", f"{where}  (also /metrics and /healthz)"))
         rows.append(("faults", ready.faults))
-        return self._table(f"h2scope {ready.version} is ready. Times are UTC; Ctrl-C stops it.", rows) + "\n"
+        title = f"{describe_build(ready.version, ready.compiled)} is ready. Times are UTC; Ctrl-C stops it."
+        return self._table(title, rows) + "\n"
 
     def _summary(self, stopped: events.Stopped) -> str:
         rows = [

@@ -1,7 +1,5 @@
 """Puts the assets together into one HTML document that needs nothing else."""
 
-from __future__ import annotations
-
 import base64
 import hashlib
 import html

@@ -1,7 +1,5 @@
 """The page as one file, with its events inside."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable
 from pathlib import Path

@@ -1,7 +1,5 @@
 """One short connection of a probe, with or without TLS."""
 
-from __future__ import annotations
-
 import os
 import ssl
 from collections.abc import AsyncIterator

@@ -1,7 +1,5 @@
 """The TLS contexts of one probe."""
 
-from __future__ import annotations
-
 import importlib
 import ssl
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The probe as an HTTP/1 client."""
 
-from __future__ import annotations
-
 import ssl
 from dataclasses import dataclass
 
@@ -15,7 +13,7 @@ from h2scope.wire.text import wire_text
 
 ALPN = ["http/1.1"]
 _LONGEST_BODY = 65_536
-_KEPT_HEADERS = (b"server", b"via", b"content-type", b"x-etcd-", b"x-raft-", b"x-consul-")
+_KEPT_HEADERS = (b"server", b"via", b"content-type", b"x-")
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,6 @@
 """The probe as an HTTP/2 and gRPC client."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import h2.config
 import h2.connection
@@ -12,22 +9,13 @@ import h2.events
 import h2.exceptions
 import trio
 
-from h2scope.diagnosis.facts import Http2, Rpc
+from h2scope.diagnosis.facts import Http2, ProbeCall, Rpc
 from h2scope.probe.channel import Channel
 from h2scope.wire import grpc
 from h2scope.wire.text import wire_text
 
 USER_AGENT = "h2scope-probe"
 _LONGEST_BODY = 1 << 20
-
-
-@dataclass(frozen=True)
-class Request:
-    method: str
-    message: bytes = b""
-    # Seconds for `grpc-timeout`; 0 for none.
-    timeout: float = 0.0
-    metadata: tuple[tuple[str, str], ...] = ()
 
 
 class Session:
@@ -48,7 +36,7 @@ class Session:
         self.facts.reply = self.channel.reply()
         return self.facts
 
-    async def call(self, *requests: Request, wait: float) -> list[Rpc]:
+    async def call(self, *requests: ProbeCall, wait: float) -> list[Rpc]:
         """Makes the calls side by side. Those that stay silent are followed by a PING, to tell hung from frozen."""
         limit = max(1, self._h2.remote_settings.max_concurrent_streams)
         if len(requests) > limit:
@@ -66,7 +54,7 @@ class Session:
             self._attempt(self._h2.reset_stream, stream, h2.errors.ErrorCodes.CANCEL)
         return calls
 
-    def _start(self, request: Request) -> Rpc:
+    def _start(self, request: ProbeCall) -> Rpc:
         call = Rpc("closed", 0.0, timeout=request.timeout)
         headers = [
             (":method", "POST"),

@@ -1,18 +1,17 @@
 """What `h2scope probe` prints."""
 
-from __future__ import annotations
-
 import socket
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import msgspec
 
 from h2scope import events
 from h2scope.diagnosis.checklist import how_to_connect, identity
-from h2scope.diagnosis.facts import EtcdMember, ProbeFacts
+from h2scope.diagnosis.detector import Desk
+from h2scope.diagnosis.facts import ProbeFacts
 from h2scope.diagnosis.judge import judge
-from h2scope.diagnosis.store import FindingStore
+from h2scope.diagnosis.rows import Rows
 from h2scope.events import Finding, ProbeStep
 from h2scope.state.scope import Scope
 from h2scope.wire.text import printable
@@ -26,7 +25,7 @@ _INDENT = " " * (len("  FAIL  ") + _NAME_WIDTH)
 class MemberReport(msgspec.Struct):
     id: str
     name: str
-    client_urls: list[str]
+    client_urls: Sequence[str]
     steps: list[ProbeStep]
 
 
@@ -42,11 +41,16 @@ class Report(msgspec.Struct):
     duration_s: float
 
 
-def report_of(facts: ProbeFacts, cluster: bool) -> Report:
-    store = FindingStore(Scope(socket.gethostname()))
-    for verdict in judge(facts):
-        store.add(verdict, facts.at)
-    members = [_member_report(member) for member in facts.etcd.members] if cluster and facts.etcd else []
+def report_of(facts: ProbeFacts, rows: Rows, cluster: bool) -> Report:
+    desk = Desk(Scope(socket.gethostname()), rows, may_probe=False)
+    for verdict in judge(facts, desk):
+        desk.findings.add(verdict, facts.at)
+    members = [
+        MemberReport(
+            f"{own.id:x}", own.name, own.client_urls, facts.members[own.id].steps if own.id in facts.members else []
+        )
+        for own in (facts.survey.members if cluster and facts.survey else ())
+    ]
     return Report(
         v=events.FORMAT_VERSION,
         target=facts.target,
@@ -54,7 +58,7 @@ def report_of(facts: ProbeFacts, cluster: bool) -> Report:
         identity=identity(facts),
         connect=how_to_connect(facts),
         members=members,
-        findings=store.all(),
+        findings=desk.findings.all(),
         duration_s=round(facts.seconds, 3),
     )
 
@@ -76,10 +80,6 @@ def checklist_lines(report: Report, paint: Paint, width: int) -> Iterator[str]:
         yield f"This is {printable(report.identity)}."
     if report.connect:
         yield textwrap.fill(f"To connect: {printable(report.connect)}.", width, subsequent_indent="  ")
-
-
-def _member_report(member: EtcdMember) -> MemberReport:
-    return MemberReport(f"{member.id:x}", member.name, member.client_urls, member.probe.steps if member.probe else [])
 
 
 def _member_step(member: MemberReport) -> ProbeStep:

@@ -1,40 +1,35 @@
 """The order of a probe's steps. Each is taken only if the earlier ones leave its question open."""
 
-from __future__ import annotations
-
 import socket
 import time
 from contextlib import AsyncExitStack
 
 import trio
 
+from h2scope.catalogue import Catalogue
 from h2scope.config.errors import ConfigError
 from h2scope.config.model import Upstream, make_upstream
+from h2scope.diagnosis.cause import ProbeWish
 from h2scope.diagnosis.checklist import checklist
-from h2scope.diagnosis.facts import EtcdFacts, EtcdMember, Handshake, ProbeFacts
-from h2scope.diagnosis.verdict import ProbeWish
+from h2scope.diagnosis.facts import Handshake, ListedMember, ProbeCall, ProbeFacts, Survey
 from h2scope.events import ProbeStep
-from h2scope.probe import consul, contexts, etcd, http1
+from h2scope.probe import contexts, http1
+from h2scope.probe.asker import PortAsker
 from h2scope.probe.channel import Channel, Endpoint, open_channel, os_words
 from h2scope.probe.http1 import Browser
-from h2scope.probe.http2 import Request, Session
-from h2scope.wire import codes
+from h2scope.probe.http2 import Session
 
 PATIENCE = 2.0
 _ALPN = ["h2", "http/1.1"]
 _MOST_ADDRESSES = 4
 # Under TLS 1.3 a server turns a client certificate down only after the handshake.
 _ALERT_WAIT = 0.5
-_HEALTH = Request("/grpc.health.v1.Health/Check")
-_XDS = [
-    Request(f"/envoy.service.discovery.{version}.AggregatedDiscoveryService/StreamAggregatedResources")
-    for version in ("v2", "v3")
-]
+_HEALTH = ProbeCall("/grpc.health.v1.Health/Check")
 
 
-async def run_wish(wish: ProbeWish, upstream: Upstream) -> ProbeFacts:
+async def run_wish(wish: ProbeWish, upstream: Upstream, catalogue: Catalogue) -> ProbeFacts:
     """For the running proxy. It mostly asks because of a mute close, so it tries both TLS and plaintext."""
-    prober = _Prober(upstream, PATIENCE, deep=wish.deep, tries_both=not wish.deep)
+    prober = _Prober(upstream, catalogue, PATIENCE, deep=wish.deep, tries_both=not wish.deep)
     prober.facts.wants_tls = upstream.tls or None
     try:
         return await prober.run()
@@ -42,33 +37,39 @@ async def run_wish(wish: ProbeWish, upstream: Upstream) -> ProbeFacts:
         return ProbeFacts(str(upstream.address), steps=[ProbeStep(step="settings", ok=False, detail=str(error))])
 
 
-async def probe(upstream: Upstream, patience: float = PATIENCE, cluster: bool = False) -> ProbeFacts:
+async def probe(
+    upstream: Upstream, catalogue: Catalogue, patience: float = PATIENCE, cluster: bool = False
+) -> ProbeFacts:
     """Only with `cluster` does it dial addresses that the server names. Raises `ConfigError` for a bad TLS file."""
     if upstream.tls:
         await contexts.verifying(upstream, _ALPN)
-    facts = await _Prober(upstream, patience, deep=True).run()
-    if cluster and facts.etcd is not None:
+    facts = await _Prober(upstream, catalogue, patience, deep=True).run()
+    if cluster and facts.survey is not None:
         async with trio.open_nursery() as nursery:
-            for member in facts.etcd.members:
-                nursery.start_soon(_probe_member, member, upstream, patience)
+            for member in facts.survey.members:
+                nursery.start_soon(_probe_member, facts, member, upstream, catalogue)
     return facts
 
 
-async def _probe_member(member: EtcdMember, upstream: Upstream, patience: float) -> None:
+async def _probe_member(facts: ProbeFacts, member: ListedMember, upstream: Upstream, catalogue: Catalogue) -> None:
     for url in member.client_urls:
         try:
             listed = make_upstream(url)
         except ConfigError:
             continue
         if listed.address.path is None:  # a socket's path means nothing on this machine
-            member.probe = await _Prober(contexts.for_member(upstream, listed), patience, deep=True).run()
-            if member.probe.connected:
+            prober = _Prober(contexts.for_member(upstream, listed), catalogue, facts.patience, deep=True)
+            facts.members[member.id] = await prober.run()
+            if prober.facts.connected:
                 return
 
 
 class _Prober:
-    def __init__(self, upstream: Upstream, patience: float, deep: bool, tries_both: bool = False) -> None:
+    def __init__(
+        self, upstream: Upstream, catalogue: Catalogue, patience: float, deep: bool, tries_both: bool = False
+    ) -> None:
         self._upstream = upstream
+        self._catalogue = catalogue
         self._deep = deep
         self._tries_both = tries_both
         self._channels = AsyncExitStack()
@@ -95,6 +96,11 @@ class _Prober:
                     await self._find_transport(endpoint)
                     await self._identify(endpoint)
         facts.seconds = trio.current_time() - started
+        servers = [
+            facts.grpc.server if facts.grpc else "",
+            *(own.headers.get("server", "") for own in facts.pages.values()),
+        ]
+        facts.product = self._catalogue.product_of(" ".join(servers), facts.http2.settings if facts.http2 else {})
         facts.steps = checklist(facts)
         return facts
 
@@ -141,7 +147,7 @@ class _Prober:
                 await self._try_plaintext(endpoint)
         else:
             await self._try_plaintext(endpoint)
-            # nginx answers plaintext on its TLS port with an HTTP/1 error.
+            # Some web servers answer plaintext on a TLS port with an HTTP/1 error.
             if self._tries_both or self._session is None:
                 await self._try_tls(endpoint)
 
@@ -197,20 +203,20 @@ class _Prober:
         if handshake is not None and facts.speaks_tls and not handshake.also_plaintext:
             usable = handshake.verified and handshake.tls.error is None
             browser = Browser(endpoint, await contexts.verifying(self._upstream, http1.ALPN)) if usable else None
+        ask = PortAsker(facts, self._deep, endpoint, self._session, browser)
+        surveys, answers = [system.survey() for system in self._catalogue.systems], []
         if self._session is not None:
-            await self._ask_grpc(self._session)
-        if browser is not None:
-            await self._read_pages(browser)
-        if facts.etcd is not None and self._deep:
-            if self._session is not None and facts.speaks_grpc_or_hangs:
-                await etcd.read_through_raft(self._session, None if facts.is_etcd_peer_port else browser, facts.etcd)
-            elif browser is not None and not facts.is_etcd_peer_port:
-                await etcd.read_through_v2(browser, facts.etcd)
+            first_calls = (call for survey in surveys for call in survey.first_calls)
+            facts.grpc, *answers = await ask.call(_HEALTH, *first_calls, wait=facts.patience)
+        for survey in surveys:
+            own, answers = answers[: len(survey.first_calls)], answers[len(survey.first_calls) :]
+            if facts.survey is None:
+                await survey.identify(ask, own)
         answered = self._session is not None or any(page.outcome == "answered" for page in facts.pages.values())
         if facts.silent:
             await self._look_for_late_close()
         elif not answered and not (handshake and handshake.tls.alpn):
-            await self._knock(endpoint)
+            await self._knock(ask, surveys)
 
     async def _look_for_late_close(self) -> None:
         """A TCP balancer tries its dead backend for a few seconds before it hangs up. A frozen process never does."""
@@ -220,38 +226,13 @@ class _Prober:
                     if step is not None:
                         step.reply = "closed"
 
-    async def _ask_grpc(self, session: Session) -> None:
+    async def _knock(self, ask: PortAsker, surveys: list[Survey]) -> None:
         facts = self.facts
-        facts.grpc, status = await session.call(_HEALTH, etcd.STATUS, wait=facts.patience)
-        parsed = etcd.parse_status(status.body) if status.ok else None
-        if parsed and not parsed.version:
-            parsed = None
-        if parsed or status.outcome == "silent" or status.message.startswith("etcdserver:"):
-            facts.etcd = EtcdFacts(status, parsed)
-        elif status.status == codes.UNIMPLEMENTED and facts.http2 and facts.http2.has_consul_settings:
-            calls = await session.call(*_XDS, wait=facts.patience)
-            facts.serves_xds = any(call.outcome == "status" and call.status != codes.UNIMPLEMENTED for call in calls)
-
-    async def _read_pages(self, browser: Browser) -> None:
-        facts = self.facts
-        if facts.etcd is None and facts.grpc is not None and facts.grpc.outcome == "status":
-            return
-        if facts.etcd is None or facts.etcd.status is None:
-            facts.pages["/version"] = await browser.get("/version")
-            if facts.pages["/version"].outcome != "answered":
-                return
-        if facts.etcd_version:
-            facts.etcd = facts.etcd or EtcdFacts()
-            facts.pages["/members"] = await browser.get("/members")
-        else:
-            facts.pages["/v1/status/leader"] = await browser.get("/v1/status/leader")
-
-    async def _knock(self, endpoint: Endpoint) -> None:
-        facts = self.facts
-        if not (facts.http2 and facts.http2.reply == "h2"):
-            await consul.knock(endpoint, facts)
-        if not (facts.is_consul_rpc or facts.gossip or facts.speaks_tls):
-            async with open_channel(endpoint) as channel:
+        for survey in surveys:
+            if facts.survey is None and not (facts.http2 and facts.http2.reply == "h2"):
+                await survey.knock(ask)
+        if not (facts.is_private or facts.speaks_tls):
+            async with open_channel(ask.endpoint) as channel:
                 # This form of the header claims no address.
                 answer = await Session(channel).open(b"PROXY UNKNOWN\r\n")
                 facts.needs_proxy_header = answer.reply == "http1" or answer.ping_s is not None

@@ -1,7 +1,5 @@
 """Closing a socket without losing what was written to it."""
 
-from __future__ import annotations
-
 import contextlib
 import fcntl
 import socket

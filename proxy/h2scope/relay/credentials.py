@@ -1,7 +1,5 @@
 """A listener's TLS contexts, reloaded when their files change."""
 
-from __future__ import annotations
-
 import os
 import ssl
 from datetime import datetime

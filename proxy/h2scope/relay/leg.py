@@ -1,7 +1,5 @@
 """One of a connection's two sockets: non-blocking, with what it has yet to take."""
 
-from __future__ import annotations
-
 import socket
 from typing import Any, Final
 

@@ -1,7 +1,5 @@
 """Moves the bytes of one connection between its two sockets and the core."""
 
-from __future__ import annotations
-
 import math
 from time import monotonic
 from typing import Any, Final

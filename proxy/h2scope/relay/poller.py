@@ -1,7 +1,5 @@
 """The sockets of all relayed connections behind one descriptor, which trio can wait on."""
 
-from __future__ import annotations
-
 import select
 import selectors
 from typing import Any, Final

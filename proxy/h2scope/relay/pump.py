@@ -4,8 +4,6 @@ A trio wake-up costs more than relaying a call does. So while traffic flows, one
 short slice, blocking on the poller itself, and trio gets its turn between slices.
 """
 
-from __future__ import annotations
-
 import heapq
 import math
 from collections.abc import Callable

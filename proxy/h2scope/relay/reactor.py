@@ -1,7 +1,5 @@
 """The trio side of the pump: runs it, and closes the sockets of the connections that it is done with."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from time import monotonic
 

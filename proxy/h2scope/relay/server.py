@@ -1,7 +1,5 @@
 """One listener: accepts clients, sets each connection up, and hands it to the reactor."""
 
-from __future__ import annotations
-
 import socket
 from time import monotonic
 
@@ -11,6 +9,7 @@ from h2scope.config.address import parse_address
 from h2scope.config.load import upstream_of
 from h2scope.config.model import ListenerConfig
 from h2scope.connection.core import Connection
+from h2scope.connection.interpreter import Interpreter
 from h2scope.events import ListenerInfo
 from h2scope.relay import sockets
 from h2scope.relay.closing import close_now
@@ -19,14 +18,14 @@ from h2scope.relay.leg import Leg
 from h2scope.relay.reactor import Reactor
 from h2scope.relay.setup import Setup, SetupFailed
 from h2scope.rules.book import RuleBook
-from h2scope.state.scope import Scope
 
 _ACCEPTS_A_TURN = 8
 
 
 class Server:
-    def __init__(self, scope: Scope, rules: RuleBook, config: ListenerConfig) -> None:
+    def __init__(self, interpreter: Interpreter, rules: RuleBook, config: ListenerConfig) -> None:
         assert config.listen is not None
+        scope = interpreter.scope
         self.upstream = upstream_of(config)
         self.listener = listener = scope.add_listener(config.name, config.listen, str(self.upstream.address))
         listener.ends_tls = bool(config.listen_cert)
@@ -35,6 +34,7 @@ class Server:
         listener.server_name = config.server_name
         self.credentials = Credentials(config, self.upstream, listener)
         self._scope = scope
+        self._interpreter = interpreter
         self._rules = rules
         self._config = config
         self._sockets: list[socket.socket] = []
@@ -90,7 +90,9 @@ class Server:
                     close_now(client, reset=True)
                 else:
                     link = scope.add_link(self.listener, sockets.address_text(address), monotonic())
-                    connections.start_soon(self._set_up, Connection(scope, link, self._rules), client, reactor, dialer)
+                    connections.start_soon(
+                        self._set_up, Connection(self._interpreter, link, self._rules), client, reactor, dialer
+                    )
             reactor.nudge()
 
     async def _set_up(self, connection: Connection, client: Leg, reactor: Reactor, dialer: sockets.Dialer) -> None:

@@ -1,7 +1,5 @@
 """From an accepted socket to two legs that are ready to relay: the dial, and the handshakes if the proxy ends TLS."""
 
-from __future__ import annotations
-
 import socket
 import ssl
 from collections.abc import AsyncIterator
@@ -85,8 +83,8 @@ class Setup:
         )
         offered = [name for name in hello.alpn if name.isascii() and 0 < len(name) < 256]
         upstream = await self._dial()
-        # Consul's byte announces TLS, so a plaintext upstream does not get it. A PROXY header passes either way.
-        announces_tls = any(prefix.startswith("consul") for prefix in self._link.prefixes)
+        # A system's own byte ahead of the hello announces TLS, so a plaintext upstream does not get it.
+        announces_tls = any(not prefix.startswith("proxy-") for prefix in self._link.prefixes)
         upstream.write_raw(clear[:-1] if announces_tls and not self._target.tls else clear)
         if self._target.tls:
             chosen = await self._shake_hands_upstream(upstream, offered)
@@ -99,7 +97,7 @@ class Setup:
     async def _read_client_hello(self) -> tuple[bytes, bytes, tls.ClientHello]:
         """What came ahead of TLS, the records so far, and the hello in them."""
         data = b""
-        while (opening := first_bytes.classify_client(data, len(data) > _LONGEST_OPENING)) is None:
+        while (opening := self._connection.interpreter.classify(data, len(data) > _LONGEST_OPENING)) is None:
             data += await self._read(self.client)
         if opening.speaks != "tls":
             self._connection.receive("client", data, monotonic())

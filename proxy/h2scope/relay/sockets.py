@@ -1,7 +1,5 @@
 """Listening and dialling."""
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import os

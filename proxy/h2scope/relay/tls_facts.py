@@ -1,7 +1,5 @@
 """What OpenSSL reports, as `TlsFacts`."""
 
-from __future__ import annotations
-
 import ssl
 
 from h2scope.events import Side, TlsFacts

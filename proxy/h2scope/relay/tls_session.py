@@ -1,7 +1,5 @@
 """TLS on one leg, driven through memory buffers. `trio.SSLStream` cannot half-close and loses alerts."""
 
-from __future__ import annotations
-
 import contextlib
 import ssl
 from typing import Any, Final

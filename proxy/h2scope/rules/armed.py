@@ -1,7 +1,5 @@
 """A rule in force: when it is live, and its counters."""
 
-from __future__ import annotations
-
 import math
 import random
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """All the rules of one proxy: those from files first, then those from the API."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from typing import Any, Literal

@@ -1,24 +1,24 @@
 """Rules that are well formed and still cannot work. They are refused on loading, not left to stay silent."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import chain
 
 from h2scope.rules.faults.base import MESSAGE_MOMENTS, MOMENTS
 from h2scope.rules.matching import compile_globs
 from h2scope.rules.model import RuleSpec
+from h2scope.wire.first_bytes import Speech
 from h2scope.wire.shapes import Shape, Shapes
 
-_READABLE = {"h2": {"h2", "consul-grpc"}, "http": {"h2", "consul-grpc", "http1"}}
+_READABLE = {"h2": ("h2",), "http": ("h2", "http1")}
 
 # The key of the rule that is at fault, and what is wrong.
 Problem = tuple[str, str]
 
 
-def first_problem(rule: RuleSpec, shapes: Shapes) -> Problem | None:
+def first_problem(rule: RuleSpec, shapes: Shapes, protocols: Mapping[str, Speech]) -> Problem | None:
     return next(
-        chain(_check_sequence(rule), _check_moment(rule), _check_faults(rule), _check_fields(rule, shapes)), None
+        chain(_check_sequence(rule), _check_moment(rule, protocols), _check_faults(rule), _check_fields(rule, shapes)),
+        None,
     )
 
 
@@ -29,7 +29,7 @@ def _check_sequence(rule: RuleSpec) -> Iterator[Problem]:
         yield from (("do", f"`{later.name}` {why}") for later in rule.do[index + 1 :] if (why := fault.bars(later)))
 
 
-def _check_moment(rule: RuleSpec) -> Iterator[Problem]:
+def _check_moment(rule: RuleSpec, protocols: Mapping[str, Speech]) -> Iterator[Problem]:
     moment, match = rule.at.name, rule.match
     for fault in rule.do:
         if moment not in fault.moments:
@@ -47,7 +47,7 @@ def _check_moment(rule: RuleSpec) -> Iterator[Problem]:
     if rule.for_ == 0:
         yield "for", "with `for: 0` the rule would never be live"
     for protocol in match.protocol:
-        if rule.needs != "bytes" and protocol not in _READABLE[rule.needs]:
+        if rule.needs != "bytes" and protocols[protocol].speaks not in _READABLE[rule.needs]:
             wanted = "HTTP/2" if rule.needs == "h2" else "HTTP"
             problem = f"at `{moment}` this rule must read {wanted}, which `protocol: {protocol}` is not"
             yield "match", f"{problem}; use connection faults with `at: connect` or `now`"

@@ -1,7 +1,5 @@
 """How the values in a rule are written."""
 
-from __future__ import annotations
-
 import ipaddress
 import re
 from collections.abc import Callable, Sequence

@@ -12,12 +12,11 @@ from typing import Any
 import yaml
 
 from h2scope import events
+from h2scope.state.timers import AT_ONCE
 from h2scope.state.units import format_duration
 from h2scope.wire import codes
 from h2scope.wire.text import printable
 
-# Anything quicker was a reaction to what came just before it, not a timer.
-_AT_ONCE = 0.25
 _AFTER_GOAWAY = 1.0
 _MOST_RULES = 500
 _REMEMBERED_GOAWAYS = 10_000
@@ -219,9 +218,9 @@ def _when(rerun: Rerun, event: events.RstStream | events.Call, age: float) -> Re
     elif not event.response_started or (rerun.fault == "status" and not messages):
         moment, seconds = "request", _timer(age)
         words = f"after {format_duration(age)} without an answer" if seconds else "at once"
-    elif silence >= _AT_ONCE:
+    elif silence >= AT_ONCE:
         moment, seconds, words = "idle", silence, f"after {format_duration(silence)} of silence"
-    elif age >= _AT_ONCE or (event.request_open and messages):
+    elif age >= AT_ONCE or (event.request_open and messages):
         moment, seconds, words = "age", age, f"when it was {format_duration(age)} old"
     else:
         moment, seconds, words = "trailers" if messages else "response_message", 0.0, "after its response had begun"
@@ -234,7 +233,7 @@ def _of_goaway(event: events.Goaway) -> Rerun:
     refused = next((stream for stream in event.open_streams if stream.stream in event.refused_streams), None)
     if event.since_client_goaway_s is not None and event.since_client_goaway_s <= _AFTER_GOAWAY:
         return replace(rerun, what=f"{rerun.what} just after the client's.", moment="client_goaway")
-    if refused is not None and refused.age_s < _AT_ONCE:
+    if refused is not None and refused.age_s < AT_ONCE:
         return replace(rerun, what=f"{rerun.what}, refusing {refused.method}.", method=refused.method)
     rerun = _on_connection(rerun, event.open_streams, event.silence_s, event.age_s)
     if rerun.moment == "request":
@@ -254,14 +253,14 @@ def _of_close(event: events.ConnectionClose) -> Rerun | None:
 
 
 def _on_connection(rerun: Rerun, streams: list[events.OpenStream], silence: float, age: float) -> Rerun:
-    idle = silence >= _AT_ONCE
+    idle = silence >= AT_ONCE
     seconds = silence if idle else streams[0].age_s if streams else age
     words = f"after {format_duration(seconds)} of silence" if idle else f"after {format_duration(seconds)}"
     moment = "idle" if idle else "age"
     if not streams:
         return replace(rerun, what=f"{rerun.what} {words}.", moment=f"connection_{moment}", seconds=seconds)
     method = streams[0].method
-    if seconds < _AT_ONCE:
+    if seconds < AT_ONCE:
         return replace(rerun, what=f"{rerun.what} as {method} began.", method=method)
     return replace(
         rerun, what=f"{rerun.what} {words}, with {method} open.", method=method, moment=moment, seconds=seconds
@@ -269,4 +268,4 @@ def _on_connection(rerun: Rerun, streams: list[events.OpenStream], silence: floa
 
 
 def _timer(seconds: float) -> float:
-    return seconds if seconds >= _AT_ONCE else 0.0
+    return seconds if seconds >= AT_ONCE else 0.0

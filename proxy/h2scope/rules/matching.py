@@ -1,7 +1,5 @@
 """A rule's `match`, compiled."""
 
-from __future__ import annotations
-
 import fnmatch
 import ipaddress
 import re

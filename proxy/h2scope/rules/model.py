@@ -1,7 +1,5 @@
 """The rule language, as types. The loader, the JSON Schema and the injector all work from these."""
 
-from __future__ import annotations
-
 from typing import Annotated, Literal
 
 from msgspec import Meta, field
@@ -11,10 +9,8 @@ from h2scope.rules.faults.base import MESSAGE_MOMENTS, BaseFault
 from h2scope.rules.forms import ClientPattern, Model, PathGlob, Positive, Probability
 from h2scope.state.units import Duration
 
-Protocol = Literal[
-    "h2", "http1", "tls", "opaque", "consul-grpc", "consul-tls", "consul-yamux", "consul-raft", "consul-snapshot",
-    "consul-rpc",
-]  # fmt: skip
+# The loader knows the systems, and so which protocols there are.
+ProtocolName = Annotated[str, Meta(extra={"protocol": True})]
 
 
 class Moment(Model, kw_only=True, frozen=True):
@@ -31,7 +27,7 @@ class Match(Model, kw_only=True, frozen=True):
     method: Annotated[list[PathGlob], Meta(description="gRPC methods, as globs.")] = []
     listener: Annotated[list[str], Meta(description="Listener names, as globs.")] = []
     client: Annotated[list[ClientPattern], Meta(description="Client addresses: IPs, CIDRs or globs.")] = []
-    protocol: Annotated[list[Protocol], Meta(description="What the client speaks.")] = []
+    protocol: Annotated[list[ProtocolName], Meta(description="What the client speaks.")] = []
     path: Annotated[list[PathGlob], Meta(description="URL paths without the query, as globs.")] = []
     headers: Annotated[dict[str, str], Meta(description="Request headers; values are globs.")] = {}
     key: Annotated[list[str], Meta(description="Prefixes of the keys that a message names.")] = []

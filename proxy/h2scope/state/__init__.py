@@ -1,1 +1,1 @@
-"""What the proxy knows. The core writes it; detectors, metrics and the page only read it."""
+"""What the proxy knows. The core writes it, and the outputs read it. Diagnosis reads only `observations`."""

@@ -1,7 +1,5 @@
 """The latest frame headers of a connection. No payload is kept."""
 
-from __future__ import annotations
-
 from typing import Final
 
 RING_SIZE: Final = 64

@@ -1,7 +1,5 @@
 """Every bound on what a peer can make the proxy hold or do."""
 
-from __future__ import annotations
-
 from typing import Annotated
 
 import msgspec

@@ -1,28 +1,17 @@
 """One proxied connection: a client, the upstream, and what passed between them."""
 
-from __future__ import annotations
-
-from typing import Any, Final
+from typing import Final
 
 from h2scope.events import CloseKind, Inspection, Sender, Side, TlsFacts
 from h2scope.state.frame_ring import FrameRing
 from h2scope.state.listener import Listener
+from h2scope.state.observations import Place, SentGoaway
 from h2scope.state.stream import Stream
 
 DEFAULT_WINDOW: Final = 65_535
 DEFAULT_FRAME_SIZE: Final = 16_384
 OPENING_BYTES: Final = 64
 RECENT_PINGS: Final = 8
-
-
-class SentGoaway:
-    def __init__(self, at: float, code: int, last_stream: int, debug: str, open_streams: int, rule: str | None) -> None:
-        self.at = at
-        self.code = code
-        self.last_stream = last_stream
-        self.debug = debug
-        self.open_streams = open_streams
-        self.rule = rule
 
 
 class Peer:
@@ -42,9 +31,6 @@ class Peer:
         # From `user-agent` on the client; `server` and `via` on the upstream.
         self.software = ""
         self.via = ""
-        # The names of the fields in its latest header block, and the client's latest `:authority`.
-        self.header_names: list[bytes] = []
-        self.authority = ""
         self.opening_settings: dict[int, int] | None = None
         self.settings: dict[int, int] = {}
         # The window of a new stream toward this side, and what this side may still send on the connection.
@@ -78,21 +64,21 @@ class Link:
         self.upstream = Peer("upstream", listener.upstream, now)
         # The upstream's socket was connected. If that failed, `error` says why.
         self.connected = False
-        # What the client speaks: unknown (nothing yet), h2, http1, tls, opaque, or after a type byte of Consul's
-        # consul-grpc, consul-tls, consul-yamux, consul-raft, consul-snapshot and consul-rpc.
+        # What the client speaks: unknown (nothing yet), h2, http1, tls, opaque, or a protocol of one of the systems.
         self.protocol = "unknown"
-        # What came ahead of that, in order: proxy-v1, proxy-v2, and Consul's type bytes as consul-03, consul-08...
-        self.prefixes: list[str] = []
+        # What came ahead of that, in order: proxy-v1 or proxy-v2, and a system's own bytes.
+        self.prefixes: tuple[str, ...] = ()
         self.inspection: Inspection = "blind"
         # The calls that have not ended, oldest first.
         self.streams: dict[int, Stream] = {}
         self.calls = 0
         self.last_stream_id = 0
+        self.answered = False
         # When HEADERS or DATA last passed, either way.
         self.last_call_at = now
         self.frames = FrameRing()
         # A dialect's private notes.
-        self.notes: Any = None
+        self.notes: object = None
         # The last rule that fired on the connection as a whole.
         self.rule: str | None = None
         # Who ended it first, how and when; None while both directions are open.
@@ -104,6 +90,12 @@ class Link:
 
     def peer(self, side: str) -> Peer:
         return self.client if side == "client" else self.upstream
+
+    def place(self, stream: Stream | None = None) -> Place:
+        if stream is None:
+            return Place(self.listener.name, self.id, None, self.rule)
+        rule = stream.ending.rule if stream.ending else stream.rule or self.rule
+        return Place(self.listener.name, self.id, stream.id, rule)
 
     def silence(self, now: float) -> float:
         return now - max(self.client.last_byte_at, self.upstream.last_byte_at)

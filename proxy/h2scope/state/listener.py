@@ -1,9 +1,7 @@
 """One listening address and its upstream: how it is set up, and its counters."""
 
-from __future__ import annotations
-
 from h2scope.events import Certificate
-from h2scope.state.cluster import Member
+from h2scope.state.observations import Successes
 from h2scope.state.stream import Route
 
 
@@ -25,8 +23,8 @@ class Listener:
         # Of the connections that have closed; the open ones count their own.
         self.client_bytes = 0
         self.upstream_bytes = 0
-        # When a dial last succeeded, and when the upstream last sent a byte on a connection that has since closed.
         self.last_connected_at = 0.0
-        self.last_answer_at = 0.0
-        # The etcd member that answers here, once a response has named it.
-        self.member: Member | None = None
+        # The id of the server that last answered here, if its system tells; else 0.
+        self.node = 0
+        # Made from the routes when it is wanted, and dropped at the next success.
+        self.successes: Successes | None = None

@@ -1,29 +1,22 @@
 """All that one proxy process, or one capture file, knows; and the queue of what it has to say."""
 
-from __future__ import annotations
-
 import traceback
 from pathlib import PurePath
+from typing import NamedTuple
 
 from h2scope import events
 from h2scope.events import Event, InternalError, Limit, Sender
-from h2scope.state.cluster import Cluster
 from h2scope.state.limits import Limits
 from h2scope.state.link import Link
 from h2scope.state.listener import Listener
-from h2scope.state.stream import Stream
+from h2scope.state.observations import Observation
 
 REPEAT_INTERVAL = 10.0
 
 
-class Notice:
-    """An event, with the state behind it for the detectors. A `call` comes with its stream, and so its `Ending`."""
-
-    def __init__(self, event: Event, at: float, link: Link | None, stream: Stream | None) -> None:
-        self.event = event
-        self.at = at
-        self.link = link
-        self.stream = stream
+class Notice(NamedTuple):
+    event: Event
+    at: float
 
 
 class Scope:
@@ -38,7 +31,6 @@ class Scope:
         self.clock_offset = 0.0
         self.listeners: dict[str, Listener] = {}
         self.links: dict[int, Link] = {}
-        self.clusters: dict[int, Cluster] = {}
         self.open_streams = 0
         # The short gRPC calls among them that have yet to get a whole reply.
         self.calls_in_flight = 0
@@ -46,8 +38,8 @@ class Scope:
         self.reply_seconds = 0.0
         self.limits_passed: dict[str, int] = {}
         self.internal_errors = 0
-        # Filled while bytes are scanned and emptied after they are written.
-        self.notices: list[Notice] = []
+        # Filled while bytes are scanned and emptied after they are written: for the outputs, and for diagnosis.
+        self.notices: list[Notice | Observation] = []
         self._last_link_id = 0
         self._said_at: dict[str, float] = {}
 
@@ -72,11 +64,14 @@ class Scope:
             event.listener = link.listener.name
             event.conn = link.id
 
-    def emit(self, event: Event, now: float, link: Link | None = None, stream: Stream | None = None) -> None:
+    def emit(self, event: Event, now: float, link: Link | None = None) -> None:
         self.stamp(event, now, link)
-        self.notices.append(Notice(event, now, link, stream))
+        self.notices.append(Notice(event, now))
 
-    def take_notices(self) -> list[Notice]:
+    def observe(self, observation: Observation) -> None:
+        self.notices.append(observation)
+
+    def take_notices(self) -> list[Notice | Observation]:
         notices, self.notices = self.notices, []
         return notices
 

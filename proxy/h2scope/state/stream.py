@@ -1,38 +1,11 @@
-"""One call, and how it ended."""
-
-from __future__ import annotations
+"""One call, and the route that counts it."""
 
 from typing import Any, Final
 
-from mypy_extensions import mypyc_attr
-
-from h2scope.events import EndKind, Sender
+from h2scope.state.endings import Ending
 
 DURATION_BUCKETS: Final = [0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0]
 STATUS_COUNT: Final = 17
-
-
-@mypyc_attr(allow_interpreted_subclasses=True)
-class MessageReader:
-    """Understands the gRPC messages of one method. A dialect subclasses it; one instance serves all such calls.
-
-    It is shown `data[start:end]`: the start of a message of `size` bytes, unzipped, and cut to `request_bytes` or
-    `response_bytes` (0: not shown at all). What it must remember of one call goes in `stream.notes`. `link` is the
-    call's `Link`.
-    """
-
-    def __init__(self, request_bytes: int = 0, response_bytes: int = 0) -> None:
-        self.request_bytes = request_bytes
-        self.response_bytes = response_bytes
-
-    def request(self, link: Any, stream: Stream, data: bytes, start: int, end: int, size: int, now: float) -> None:
-        pass
-
-    def response(self, link: Any, stream: Stream, data: bytes, start: int, end: int, size: int, now: float) -> None:
-        pass
-
-    def ended(self, link: Any, stream: Stream, ending: Ending) -> None:
-        """Called before the call's event is made, if it failed, is logged, or has notes."""
 
 
 class Route:
@@ -41,7 +14,11 @@ class Route:
     def __init__(self, name: str, grpc: bool) -> None:
         self.name = name
         self.grpc = grpc
-        self.reader: MessageReader | None = None
+        # The system whose method it is. A working server of that system ends any short call within `gives_up_after`.
+        self.system = ""
+        self.gives_up_after = 0.0
+        # It cannot succeed unless the server is in full working order.
+        self.proves_health = False
         # Silence is normal here (a watch, a lock, a blocking query), and so is the client cancelling.
         self.long_lived = False
         # By gRPC status; for plain HTTP, by the first digit of its status (0 without one).
@@ -90,8 +67,9 @@ class Half:
 
 class Stream:
     __slots__ = (
-        "content_type", "detail", "ending", "grpc", "http_status", "id", "in_flight", "long_lived", "message",
-        "method", "notes", "opened_at", "path", "request", "response", "route", "rule", "status", "timeout",
+        "authority", "content_type", "detail", "ending", "grpc", "header_names", "http_status", "id", "in_flight",
+        "long_lived", "message", "method", "notes", "opened_at", "path", "request", "response", "route", "rule",
+        "status", "timeout",
     )  # fmt: skip
 
     def __init__(self, stream_id: int, route: Route, method: str, now: float) -> None:
@@ -106,6 +84,8 @@ class Stream:
         self.opened_at = now
         # Seconds from `grpc-timeout`; 0 without one.
         self.timeout = 0.0
+        self.authority = ""
+        self.header_names: list[bytes] = []
         self.request = Half(now)
         self.response = Half(now)
         self.http_status = 0
@@ -114,36 +94,12 @@ class Stream:
         self.status = -1
         self.message = ""
         # A dialect's private notes, and what it adds to the call's event.
-        self.notes: Any = None
+        self.notes: object = None
         self.detail: dict[str, Any] | None = None
         # The last rule that fired on it.
         self.rule: str | None = None
         # Set when the call ends, unless it ended well and nobody asked.
         self.ending: Ending | None = None
 
-
-class Ending:
-    """How a call ended. The stream's ages, silences, bytes and flags are frozen here, since frames may still come."""
-
-    def __init__(
-        self, stream: Stream, how: EndKind, by: Sender, now: float, code: int | None, rule: str | None
-    ) -> None:
-        self.how = how
-        self.by = by
-        self.at = now
-        # The HTTP/2 error code of the reset or GOAWAY.
-        self.code = code
-        # The rule that ended the call or, before that, touched it or its connection.
-        self.rule = rule
-        self.status = stream.status
-        self.message = stream.message
-        self.routine = False
-        self.age = now - stream.opened_at
-        self.request_silence = now - stream.request.last_at
-        self.response_silence = now - stream.response.last_at
-        self.request_bytes = stream.request.bytes
-        self.response_bytes = stream.response.bytes
-        self.request_open = not stream.request.ended
-        self.response_started = stream.response.started
-        # Clients cancel a little early: they start their clock before the request is written.
-        self.at_deadline = stream.timeout > 0 and self.age >= stream.timeout - min(0.25, stream.timeout * 0.25)
+    def add_detail(self, name: str, value: object) -> None:
+        self.detail = {**(self.detail or {}), name: value}

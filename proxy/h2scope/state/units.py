@@ -1,7 +1,5 @@
 """Quantities as people write them: `250ms`, `64KiB`."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from typing import Annotated, Any

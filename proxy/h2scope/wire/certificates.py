@@ -1,7 +1,5 @@
 """The facts of an X.509 certificate."""
 
-from __future__ import annotations
-
 from functools import lru_cache
 
 from h2scope.events import Certificate

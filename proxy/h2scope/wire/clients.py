@@ -1,75 +1,47 @@
-"""What each gRPC library tells its application when a call ends without a status."""
+"""What a gRPC library tells its application when a call ends without a status. `products` has one for each."""
 
-from __future__ import annotations
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
 
 from h2scope.wire import codes
 
-_LIBRARIES = (
-    ("grpc-node-js", "grpc-js"),
-    ("grpc-go", "grpc-go"),
-    ("grpc-java", "grpc-java"),
-    ("grpc-c/", "grpc-core"),
-)
-# Where a library departs from gRPC's own table.
-_RESET_EXCEPTIONS = {
-    ("grpc-java", codes.NO_ERROR): codes.UNAVAILABLE,
-    ("grpc-go", codes.FLOW_CONTROL_ERROR): codes.RESOURCE_EXHAUSTED,
-    ("grpc-java", 13): codes.UNKNOWN,
-}
 
+@dataclass(frozen=True)
+class Library:
+    """The defaults are those of gRPC's specification."""
 
-def library_of(user_agent: str) -> str | None:
-    return next((library for marker, library in _LIBRARIES if marker in user_agent), None)
+    # A part of its user agent.
+    marker: str = ""
+    # What it says of a reset, from the code's `name` or `number`; and what it says of some codes instead.
+    reset_text: str = ""
+    reset_texts: Mapping[int, str] = field(default_factory=dict)
+    reset_statuses: Mapping[int, int] = field(default_factory=dict)
+    unknown_reset_status: int = codes.INTERNAL
+    no_trailers_status: int = codes.INTERNAL
+    retries_refused: bool = True
+    # The calls that it fails at once on a GOAWAY with an error code.
+    error_goaway_fails: Literal["none", "refused", "all"] = "none"
 
+    def status_after_reset(self, code: int) -> int:
+        usual = codes.status_of_reset(code) if code < len(codes.ERROR_NAMES) else self.unknown_reset_status
+        return self.reset_statuses.get(code, usual)
 
-def status_after_reset(user_agent: str, code: int) -> int:
-    library = library_of(user_agent)
-    if library == "grpc-go" and code >= len(codes.ERROR_NAMES):
-        return codes.UNKNOWN
-    return _RESET_EXCEPTIONS.get((library or "", code), codes.status_of_reset(code))
+    def report_of_reset(self, code: int) -> str:
+        status = codes.status_name(self.status_after_reset(code))
+        if not self.reset_text:
+            return f"{status}, if it follows the gRPC specification"
+        text = self.reset_texts.get(code, self.reset_text).format(name=codes.error_name(code), number=code)
+        retried = code == codes.REFUSED_STREAM and self.retries_refused
+        return f"{status}: {text}" + (" (unless its one transparent retry succeeds)" if retried else "")
 
-
-def status_without_trailers(user_agent: str) -> int:
-    return codes.UNKNOWN if library_of(user_agent) == "grpc-core" else codes.INTERNAL
-
-
-def report_of_reset(user_agent: str, code: int) -> str:
-    library = library_of(user_agent)
-    status = codes.status_name(status_after_reset(user_agent, code))
-    name = codes.error_name(code)
-    if library == "grpc-js":
-        special = {
-            codes.REFUSED_STREAM: "Stream refused by server",
-            codes.CANCEL: "Call cancelled",
-            codes.ENHANCE_YOUR_CALM: "Bandwidth exhausted or memory limit exceeded",
-            codes.INADEQUATE_SECURITY: "Protocol not secure enough",
-        }
-        text = special.get(code, f"Received RST_STREAM with code {code}")
-    elif library == "grpc-go":
-        text = f"stream terminated by RST_STREAM with error code: {name}"
-    elif library == "grpc-java":
-        text = f"RST_STREAM closed stream. HTTP/2 error code: {name}"
-    elif library == "grpc-core":
-        text = f"Received RST_STREAM with error code {code}"
-    else:
-        return f"{status}, if it follows the gRPC specification"
-    retried = code == codes.REFUSED_STREAM and library != "grpc-core"
-    return f"{status}: {text}" + (" (unless its one transparent retry succeeds)" if retried else "")
-
-
-def report_of_goaway(user_agent: str, code: int, accepted: int, refused: int) -> str | None:
-    library = library_of(user_agent)
-    if not accepted and not refused:
-        return None
-    if code != codes.NO_ERROR and library == "grpc-js":
-        return f"open calls fail at once with {report_of_reset(user_agent, code)}"
-    reports = []
-    if refused:
-        fails = code != codes.NO_ERROR and library == "grpc-java"
-        status = codes.status_name(status_after_reset(user_agent, code))
-        reports.append(
-            f"refused calls fail with {status}" if fails else "refused calls are retried once, then UNAVAILABLE"
-        )
-    if accepted:
-        reports.append("accepted calls go on, and fail only if the connection closes first")
-    return "; ".join(reports)
+    def report_of_goaway(self, code: int, accepted: int, refused: int) -> str | None:
+        fails = "none" if code == codes.NO_ERROR else self.error_goaway_fails
+        if fails == "all" and (accepted or refused):
+            return f"open calls fail at once with {self.report_of_reset(code)}"
+        reports = ["refused calls are retried once, then UNAVAILABLE"] if refused else []
+        if refused and fails == "refused":
+            reports = [f"refused calls fail with {codes.status_name(self.status_after_reset(code))}"]
+        if accepted:
+            reports.append("accepted calls go on, and fail only if the connection closes first")
+        return "; ".join(reports) or None

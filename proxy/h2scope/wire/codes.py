@@ -1,7 +1,5 @@
 """The names of HTTP/2's and gRPC's numbers (RFC 9113 and gRPC's PROTOCOL-HTTP2)."""
 
-from __future__ import annotations
-
 from typing import Final
 
 ERROR_NAMES: Final = (
@@ -44,6 +42,8 @@ MAX_CONCURRENT_STREAMS: Final = 3
 INITIAL_WINDOW_SIZE: Final = 4
 MAX_FRAME_SIZE: Final = 5
 MAX_HEADER_LIST_SIZE: Final = 6
+ENABLE_CONNECT_PROTOCOL: Final = 8
+NO_RFC7540_PRIORITIES: Final = 9
 
 _STATUS_OF_RESET: Final = {
     REFUSED_STREAM: UNAVAILABLE,

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from h2scope.wire import frames
 
@@ -12,17 +13,21 @@ _PROXY_V1_LONGEST = 107
 _VERBS = (b"GET ", b"PUT ", b"POST ", b"HEAD ", b"DELETE ", b"PATCH ", b"OPTIONS ", b"CONNECT ", b"TRACE ")
 _TLS_HANDSHAKE = b"\x16\x03"
 
-# Binary protocols often begin with a small number, so a type byte counts only if what Consul would send follows it:
-# a msgpack map, a Raft message type and its map, or a yamux header.
-_MAP = rb"[\x80-\x8f\xde]"
-_CONSUL_BODIES = {
-    0: ("consul-rpc", 1, re.compile(_MAP)),
-    1: ("consul-raft", 2, re.compile(rb"[\x00-\x04]" + _MAP)),
-    4: ("consul-yamux", 4, re.compile(rb"\x00[\x00-\x03]\x00[\x00-\x0f]")),
-    5: ("consul-snapshot", 1, re.compile(_MAP)),
+
+class Speech(NamedTuple):
+    """A protocol: its name in words, the plain one that it carries, and whether a client ends its request with FIN."""
+
+    spoken: str
+    speaks: str = "opaque"
+    half_closes: bool = False
+
+
+PLAIN_PROTOCOLS = {
+    "h2": Speech("plaintext HTTP/2", "h2"),
+    "http1": Speech("plaintext HTTP/1", "http1"),
+    "tls": Speech("TLS", "tls"),
+    "opaque": Speech("an unknown protocol"),
 }
-_CONSUL_GRPC = 8
-_CONSUL_TLS = (3, 7)
 
 
 @dataclass(frozen=True)
@@ -39,11 +44,13 @@ class Opening:
 
 
 OPAQUE = Opening("opaque", "opaque")
+# Knows a system's own protocols. It gives OPAQUE for any other, and None while more bytes could change that.
+Recogniser = Callable[[bytes], Opening | None]
 
 
-def classify_client(data: bytes, final: bool = False) -> Opening | None:
+def classify_client(data: bytes, own: Sequence[Recogniser], final: bool = False) -> Opening | None:
     """None while more bytes could change the answer. With `final`, no more will come."""
-    opening = _behind_proxy_header(data)
+    opening = _behind_proxy_header(data, own)
     return OPAQUE if opening is None and final else opening
 
 
@@ -60,7 +67,7 @@ def classify_upstream(data: bytes) -> str | None:
     return "h2" if is_h2 else "opaque"
 
 
-def _behind_proxy_header(data: bytes) -> Opening | None:
+def _behind_proxy_header(data: bytes, own: Sequence[Recogniser]) -> Opening | None:
     if _could_become(data, b"PROXY ", _PROXY_V2):
         return None
     if data.startswith(b"PROXY "):
@@ -70,8 +77,8 @@ def _behind_proxy_header(data: bytes) -> Opening | None:
     elif data.startswith(_PROXY_V2):
         name, size = "proxy-v2", 16 + int.from_bytes(data[14:16], "big")
     else:
-        return _behind_type_byte(data)
-    rest = _behind_type_byte(data[size:])
+        return _recognised(data, own)
+    rest = _recognised(data[size:], own)
     return rest and rest.after(name, size)
 
 
@@ -80,28 +87,14 @@ def proxy_header_name(data: bytes) -> str | None:
     return "proxy-v1" if data.startswith(b"PROXY ") else "proxy-v2" if data.startswith(_PROXY_V2) else None
 
 
-def _behind_type_byte(data: bytes, may_announce_tls: bool = True) -> Opening | None:
-    if not data:
-        return None
-    first, body = data[0], data[1:]
-    prefix = f"consul-{first:02x}"
-    if first in _CONSUL_BODIES:
-        protocol, needed, pattern = _CONSUL_BODIES[first]
-        if len(body) < needed:
-            return None
-        return OPAQUE.after(prefix, 1, protocol) if pattern.match(body) else OPAQUE
-    if first == _CONSUL_GRPC:
-        rest = _plain(body)
-        return rest and (rest.after(prefix, 1, "consul-grpc") if rest.speaks == "h2" else OPAQUE)
-    if first in _CONSUL_TLS and may_announce_tls:
-        rest = _behind_type_byte(body, may_announce_tls=False)
-        if rest is None or rest == OPAQUE:
-            return rest
-        return rest.after(prefix, 1, "consul-tls" if rest.speaks == "tls" else None)
-    return _plain(data)
+def _recognised(data: bytes, own: Sequence[Recogniser]) -> Opening | None:
+    for recognise in own if data else ():
+        if (opening := recognise(data)) != OPAQUE:
+            return opening
+    return classify_plain(data)
 
 
-def _plain(data: bytes) -> Opening | None:
+def classify_plain(data: bytes) -> Opening | None:
     for speaks, starts in (("h2", (frames.PREFACE,)), ("tls", (_TLS_HANDSHAKE,)), ("http1", _VERBS)):
         if data.startswith(starts):
             return Opening(speaks, speaks)

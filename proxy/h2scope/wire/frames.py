@@ -1,7 +1,5 @@
 """HTTP/2 frames (RFC 9113 section 6): their numbers, how to build one, and how to show one."""
 
-from __future__ import annotations
-
 from typing import Final
 
 from h2scope.events import FrameSummary, Sender, Side

@@ -1,7 +1,5 @@
 """gRPC's additions to HTTP/2: length-prefixed messages, compression, timeouts and status text."""
 
-from __future__ import annotations
-
 import zlib
 from typing import Final
 from urllib.parse import quote, unquote_to_bytes

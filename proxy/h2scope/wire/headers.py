@@ -1,7 +1,5 @@
 """Header blocks (RFC 7541): decoding them, and writing ones that leave the receiver's table alone."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, Final, cast
 

@@ -1,7 +1,5 @@
 """Text that a peer chose, made fit to keep and to show."""
 
-from __future__ import annotations
-
 MAX_TEXT = 512
 
 

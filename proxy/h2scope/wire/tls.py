@@ -1,7 +1,5 @@
 """The parts of TLS that travel in clear: hellos, alerts, and before TLS 1.3 the server's certificate."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """What the faults on one connection act through: its gates, its editor, and their own timers."""
 
-from __future__ import annotations
-
 import heapq
 from collections.abc import Callable
 from functools import partial
@@ -13,15 +11,17 @@ from h2scope.connection.edit.holds import NEVER, Pause
 from h2scope.connection.edit.items import Step
 from h2scope.connection.gate import Gate
 from h2scope.connection.http1 import Http1Session
+from h2scope.connection.interpreter import Interpreter
 from h2scope.events import Side
 from h2scope.state.link import Link
-from h2scope.state.scope import Scope
-from h2scope.wire import first_bytes
 
 
 class Controls:
-    def __init__(self, scope: Scope, link: Link, gates: dict[Side, Gate], clock: Callable[[], float]) -> None:
-        self.scope = scope
+    def __init__(
+        self, interpreter: Interpreter, link: Link, gates: dict[Side, Gate], clock: Callable[[], float]
+    ) -> None:
+        self.scope = interpreter.scope
+        self._classify = interpreter.classify
         self.link = link
         self.gates = gates
         self.clock = clock
@@ -71,9 +71,9 @@ class Controls:
         """Detectors are to see the opening as the upstream did."""
         link = self.link
         if self.prepended and link.client.speaks:
-            opening = first_bytes.classify_client(self.prepended + link.client.opening)
+            opening = self._classify(self.prepended + link.client.opening)
             if opening is not None and opening.prefixes:
-                link.prefixes = list(opening.prefixes)
+                link.prefixes = opening.prefixes
 
     def dispose(self) -> None:
         self._timers = []

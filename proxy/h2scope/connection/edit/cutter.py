@@ -1,7 +1,5 @@
 """Finds where gRPC messages begin and end in a run of DATA payloads."""
 
-from __future__ import annotations
-
 from h2scope.state.stream import Half
 from h2scope.wire import frames, grpc
 

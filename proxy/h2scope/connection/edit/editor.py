@@ -3,8 +3,6 @@
 Until a fault fires, each frame leaves as the bytes it came as.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Protocol
 

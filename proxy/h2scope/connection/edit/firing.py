@@ -1,7 +1,5 @@
 """A rule that has fired: its events, and its faults as steps in order."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -14,6 +12,7 @@ from h2scope.connection.edit.message_stage import Fate
 from h2scope.rules.armed import ArmedRule
 from h2scope.rules.book import RuleBook
 from h2scope.rules.faults.base import BaseFault
+from h2scope.state.observations import RuleFired
 from h2scope.state.stream import Stream
 
 
@@ -42,11 +41,12 @@ class Firing:
                 at=armed.moment,
                 dry_run=armed.rule.dry_run,
             )
-            controls.scope.emit(event, controls.clock(), controls.link, stream)
+            controls.scope.emit(event, controls.clock(), controls.link)
             if not armed.rule.dry_run:
                 book.count_fault(armed.name, fault.name)
         if not armed.rule.dry_run:
             controls.has_acted = True
+            controls.scope.observe(RuleFired(armed.name, armed.moment in ("age", "idle"), at=controls.clock()))
             # Losing a GOAWAY does nothing to the open calls, so their later failures are not injected.
             spares_calls = all(fault.subject == "message" for fault in armed.rule.do)
             for touched in [stream] if stream else [] if spares_calls else self.streams:

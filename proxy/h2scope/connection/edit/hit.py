@@ -1,7 +1,5 @@
 """The `Target` that a fault is given: each thing that it can do, with the tidying that it needs on the other side."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -17,7 +15,7 @@ from h2scope.connection.edit.shaper import Cut, Latency
 from h2scope.events import Side
 from h2scope.rules.armed import ArmedRule
 from h2scope.rules.forms import Directions
-from h2scope.state.link import SentGoaway
+from h2scope.state.observations import SentGoaway
 from h2scope.state.stream import Stream
 from h2scope.wire import codes, frames
 from h2scope.wire.headers import Field, Head

@@ -1,7 +1,5 @@
 """What keeps bytes waiting, whether a whole direction's or one stream's: pauses and rates."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Decides, for one connection, which rule fires at which moment."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from typing import Literal
 
@@ -53,7 +51,7 @@ class Injector:
         self._book = book
         self._calls = calls
         self._gates: dict[Side, Gate] = {"upstream": to_upstream, "client": to_client}
-        self._controls = Controls(scope, link, self._gates, self._clock)
+        self._controls = Controls(calls.interpreter, link, self._gates, self._clock)
         self._planner = Planner(book, link)
         self._sources: tuple[FrameScanner, FrameScanner] | None = None
         self._connecting = new

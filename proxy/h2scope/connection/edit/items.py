@@ -1,7 +1,5 @@
 """What can wait in a lane."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """One direction of one stream in the editor: what waits to be sent on it, in order."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Callable
 

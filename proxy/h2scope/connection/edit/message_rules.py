@@ -1,7 +1,5 @@
 """The rules' say on each message of one lane."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 
 from h2scope.connection.edit.controls import Controls

@@ -3,8 +3,6 @@
 A frame that no rule changed is put together again and leaves as the bytes it came as.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import groupby

@@ -9,8 +9,6 @@ Header tables. Once a block is dropped, delayed or added, the sender's table and
 every later block is written again without a table.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from h2scope.connection.calls import Calls

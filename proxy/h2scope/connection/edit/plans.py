@@ -1,7 +1,5 @@
 """Which rules can apply to a connection and to each of its streams. Worked out once, so that the rest cost nothing."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from h2scope.rules.armed import ArmedRule, Counter

@@ -1,7 +1,5 @@
 """Faults on a direction's raw bytes. They need no protocol, so they also work on opaque and encrypted connections."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass

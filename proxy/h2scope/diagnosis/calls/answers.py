@@ -1,53 +1,71 @@
 """gRPC calls that were answered by a web server."""
 
-from __future__ import annotations
+from collections.abc import Iterable
 
-from collections.abc import Iterator
-
-from h2scope.diagnosis.detector import Answer, Detector
-from h2scope.diagnosis.facts import ProbeFacts
+from h2scope.diagnosis.calls.timeouts import MISSING_TRAILERS
+from h2scope.diagnosis.cause import Cause, Outcome
+from h2scope.diagnosis.detector import Answer, Desk, Detector, explains, sees
+from h2scope.diagnosis.facts import Probed
 from h2scope.diagnosis.judge import GATEWAY_ERRORS
-from h2scope.diagnosis.outages import Outages, last_success
-from h2scope.diagnosis.store import FindingStore
-from h2scope.diagnosis.verdict import Outcome, ProbeWish, Verdict
-from h2scope.diagnosis.wording import call_lines, proxy_behind, sentence, the_sender
-from h2scope.state.link import Link
-from h2scope.state.scope import Scope
-from h2scope.state.stream import Ending, Stream
-
-_REFUSALS = (401, 403, 429)
-# What comes of passing gRPC on in HTTP/1: the backend's own 404, or its SETTINGS frame taken for a response.
-_AFTER_AN_HTTP1_HOP = (0, 404)
+from h2scope.diagnosis.outages import Outages
+from h2scope.diagnosis.reaching import BACKEND_DOWN, NOT_GRPC
+from h2scope.diagnosis.signs import Sign, ends
+from h2scope.state.observations import Failed, Tick
 
 
-class WebAnswers(Detector):
-    def __init__(self, scope: Scope, findings: FindingStore, may_probe: bool) -> None:
-        super().__init__(scope, findings, may_probe)
-        self._outages = Outages("behind", lambda listener, _: last_success(listener))
+def _answered(*statuses: int, by_a_proxy: bool = False) -> Sign[Failed]:
+    return ends(
+        "http", "end_stream", http=statuses, also=lambda call: call.grpc and (call.link.product or not by_a_proxy)
+    )
 
-    def on_ending(self, link: Link, stream: Stream, ending: Ending) -> Answer:
-        if not stream.grpc or ending.how not in ("http", "end_stream"):
+
+def _summary(call: Failed) -> str:
+    status, content = call.ending.http_status, call.content_type or "no content type"
+    answer = (
+        f"a web page ({content}) and no gRPC status"
+        if status == 200
+        else f"HTTP {status:03} ({content}) instead of gRPC"
+    )
+    return f"{call.sender} answered {call.method} with {answer}"
+
+
+class DeadBackends(Detector):
+    def __init__(self, desk: Desk) -> None:
+        super().__init__(desk)
+        self._outages = Outages(desk, "behind", lambda listener, _: listener.successes.latest)
+
+    @explains(Failed)
+    def explain(self, call: Failed) -> Answer:
+        if not _GATEWAY_ERROR(call):
             return None
-        sender, status, evidence = the_sender(link, ending.by), stream.http_status, call_lines(link, stream, ending)
-        content = stream.content_type or "no content type"
-        if status == 200:
-            summary = sentence(f"{sender} answered {stream.method} with a web page ({content}) and no gRPC status")
-            return [Verdict("missing-trailers", summary, evidence, "certain", key="page", case="page")]
-        if status in GATEWAY_ERRORS:
-            summary = sentence(f"{sender} answers HTTP {status}: it is up, but cannot reach the server behind it")
-            verdict = Verdict("upstream-down", summary, evidence, case="behind", conn=link.id, rule=ending.rule)
-            return [self._outages.failed(link.listener, verdict, ending.at)]
-        case = None
-        if status in _REFUSALS:
-            case = "refused"
-        elif status in _AFTER_AN_HTTP1_HOP and proxy_behind(link):
-            case = "http1-hop"
-        summary = sentence(f"{sender} answered {stream.method} with HTTP {status:03} ({content}) instead of gRPC")
-        return [Verdict("not-grpc", summary, evidence, "certain", key=str(status), case=case)]
+        summary = f"{call.sender} answers {call.ending}: it is up, but cannot reach the server behind it"
+        verdict = BACKEND_DOWN.seen(summary, call.lines(), conn=call.link.id, rule=call.ending.rule)
+        return [self._outages.failed(call.link.listener.name, verdict, call.at)]
 
-    def sweep(self, now: float) -> Iterator[Outcome]:
-        return self._outages.sweep(now)
+    @sees(Tick)
+    def sweep(self, tick: Tick) -> Iterable[Outcome]:
+        return self._outages.sweep(tick.at)
 
-    def on_probe(self, wish: ProbeWish, facts: ProbeFacts, now: float) -> Iterator[Outcome]:
-        if facts.grpc is not None and facts.grpc.outcome in ("http", "status"):
-            yield from self._outages.probed(wish.listener, facts.grpc.http_status in GATEWAY_ERRORS, now)
+    @sees(Probed)
+    def probed(self, seen: Probed) -> Iterable[Outcome]:
+        if (call := seen.facts.grpc) and call.outcome in ("http", "status"):
+            yield from self._outages.probed(seen.wish.listener, call.http_status in GATEWAY_ERRORS, seen.at)
+
+
+_GATEWAY_ERROR = _answered(*GATEWAY_ERRORS)
+# fmt: off
+ROWS = [
+    Cause("web-page", MISSING_TRAILERS,
+        "The call reached a web page. Route this path to the gRPC server ({pass-grpc}), or check the port.",
+        when=_answered(200), summary=_summary, confidence="certain", key="page"),
+    Cause("refused-by-gateway", NOT_GRPC,
+        "A proxy or gateway turned the call down before it reached gRPC. Check its access rules and rate limits.",
+        when=_answered(401, 403, 429), summary=_summary, confidence="certain", key="{ending.http_status}"),
+    # The backend's own 404, or its SETTINGS frame taken for a response.
+    Cause("http1-to-backend", NOT_GRPC,
+        "The proxy may be passing the call on in HTTP/1. Use HTTP/2 to the backend ({h2-backend}), and check that a "
+        "route matches the method.",
+        when=_answered(0, 404, by_a_proxy=True), summary=_summary, confidence="certain", key="{ending.http_status}"),
+    Cause("http-answer", NOT_GRPC, when=_answered(), summary=_summary, confidence="certain",
+        key="{ending.http_status}"),
+]

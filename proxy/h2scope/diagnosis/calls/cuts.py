@@ -1,22 +1,18 @@
 """Connections that ended under their calls. A restart does that too, and must not raise an alarm."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from h2scope.diagnosis.calls.goaways import explain_goaway, goaway_line
-from h2scope.diagnosis.calls.patterns import Recent, TimerSpotter
-from h2scope.diagnosis.detector import Answer, Detector
-from h2scope.diagnosis.facts import ProbeFacts
+from h2scope.diagnosis.calls.goaways import CONNECTION_CUT, DISMISSED, SHED, Dismissal, goaway_line
+from h2scope.diagnosis.calls.violations import ACCUSING_CODES, Accusation
+from h2scope.diagnosis.cause import Cause, Outcome, ProbeWish, Verdict, sentence
+from h2scope.diagnosis.detector import Answer, Desk, Detector, explains, sees
+from h2scope.diagnosis.facts import Probed
 from h2scope.diagnosis.openings.case import never_opened
-from h2scope.diagnosis.store import FindingStore
-from h2scope.diagnosis.verdict import Outcome, ProbeWish, Verdict
-from h2scope.diagnosis.wording import call_lines, sentence, the_sender
-from h2scope.events import ConnectionClose, Goaway, Severity, Side
-from h2scope.state.link import Link, SentGoaway
-from h2scope.state.scope import Notice, Scope
-from h2scope.state.stream import Ending, Stream
+from h2scope.diagnosis.signs import ends
+from h2scope.state.observations import Closed, Failed, SentGoaway, WentAway
+from h2scope.state.recent import Recent
+from h2scope.state.timers import TimerSpotter
 from h2scope.state.units import format_duration
 from h2scope.wire import codes
 
@@ -25,88 +21,106 @@ _ONE_OCCASION = 5.0
 _HABIT = 4
 _HABIT_WITHIN = 3600.0
 _FORGOTTEN_FLOW = 30.0
-# A grpcio server's last words when a hop has half-closed the connection toward it.
-_SAW_A_CLOSE = "Socket closed"
-_SHORTEST_IDLE = 0.9
 _RECYCLING = ("max_age", "max_idle")
+
+# A library can add its own way of saying that the connection toward it has closed.
+LOST_WITH_CONNECTION = ends("cut", "goaway")
+# fmt: off
+IDLE_CUT = Cause("idle-connection-cut", CONNECTION_CUT,
+    "Raise the idle timeout of the TCP load balancer or NAT on the way ({tcp-idle-timeout}), or set the client's "
+    "keepalive time below it.")
+DRAINED = Cause("restart-or-reload", CONNECTION_CUT,
+    "Nothing to do after a restart, if clients resume their streams. If it is a reload, allow longer ({reload-grace}) "
+    "or reload less often.", severity="info", key="drain")
+RECYCLED = Cause("max-connection-age", CONNECTION_CUT,
+    "Raise the server's grace ({age-grace:, }), or have clients resume their streams.", key="max-age")
+RETIRED = Cause("connection-retired", CONNECTION_CUT,
+    "Refused calls never ran, so keep the client's retries on. To make it rarer, raise the quota "
+    "({calls-per-connection}).", severity="info", key="refused")
+# fmt: on
 
 
 @dataclass
-class _Cuts:
-    """The latest on one listener."""
+class _LatestCuts:
+    """The latest on one listener, and the server that had last answered there."""
 
     verdict: Verdict
     at: float
-    # The etcd member that last answered there.
-    member: int | None
+    node: int
     occasions: int = 1
 
 
 class Cuts(Detector):
-    def __init__(self, scope: Scope, findings: FindingStore, may_probe: bool) -> None:
-        super().__init__(scope, findings, may_probe)
-        self._timers = TimerSpotter(scope.limits.findings)
-        self._cuts: dict[str, _Cuts] = {}
+    def __init__(self, desk: Desk) -> None:
+        super().__init__(desk)
+        self._timers = TimerSpotter(desk.limits.findings)
+        self._cuts: dict[str, _LatestCuts] = {}
         # By connection, so that its other calls join the finding of the first.
         self._verdicts: Recent[Verdict] = Recent(256)
 
-    def on_event(self, notice: Notice) -> list[Verdict]:
-        event, link = notice.event, notice.link
-        if isinstance(event, ConnectionClose) and link and not link.connected:
-            self._saw_restart(link.listener.name)
-        if not isinstance(event, Goaway) or event.routine or event.code_value == codes.NO_ERROR or link is None:
-            return []
-        side: Side = "client" if event.from_ == "client" or event.to == "upstream" else "upstream"
-        if never_opened(link):
-            return []
-        sent = SentGoaway(notice.at, event.code_value, event.last_stream, event.debug, event.open_count, event.rule)
-        verdict = explain_goaway(link, side, sent)
-        return [self._verdicts.set(link.id, replace(verdict, rule=event.rule))] if verdict else []
+    @sees(Closed)
+    def could_not_dial(self, seen: Closed) -> None:
+        if not seen.link.connected:
+            self._saw_restart(seen.link.listener.name)
 
-    def on_ending(self, link: Link, stream: Stream, ending: Ending) -> Answer:
-        sent = link.upstream.goaway
+    @explains(WentAway)
+    def dismissed(self, seen: WentAway) -> Answer:
+        link, sent = seen.link, seen.sent
+        if seen.routine or sent.code == codes.NO_ERROR or never_opened(link):
+            return None
+        receiver = link.client if seen.side == "upstream" else link.upstream
+        goaway = Dismissal(link, "proxy" if sent.rule else seen.side, sent, receiver.ping_times, seen.largest_head)
+        verdicts = self.desk.verdicts(goaway)
+        if not verdicts and sent.code in ACCUSING_CODES:
+            frame, request = f"GOAWAY {codes.error_name(sent.code)}", (seen.authority, seen.header_names)
+            verdicts = self.desk.verdicts(Accusation(link, goaway.by, frame, sent.code, *request, goaway.lines()))
+        elif verdicts and verdicts[0].cause in (SHED, DISMISSED) and not goaway.matters:
+            verdicts = [replace(verdicts[0], severity="info")]
+        return [self._verdicts.set(link.id, replace(verdict, rule=sent.rule)) for verdict in verdicts]
+
+    @explains(Failed)
+    def cut(self, call: Failed) -> Answer:
+        link, ending, sent = call.link, call.ending, call.link.upstream.goaway
         lost_in_drain = sent is not None and (ending.status == codes.UNAVAILABLE or ending.code in (0, codes.CANCEL))
         if ending.by == "client":
-            return [] if ending.code == codes.REFUSED_STREAM else None  # grpcio's echo of a dying connection
+            return [] if ending.code == codes.REFUSED_STREAM else None  # its echo of a dying connection
         if ending.by == "proxy" and ending.rule is None:
             return []  # h2scope is stopping, or has said why in an event of its own
-        if not (ending.how in ("cut", "goaway") or lost_in_drain or _half_closed(ending)):
+        if not (lost_in_drain or self.desk.rows.shows(LOST_WITH_CONNECTION, call)):
             return None
         if known := self._verdicts.get(link.id):
             return [replace(known, count=0)]
-        if sent is None and not stream.grpc and not ending.response_started and ending.age < 1 and link.calls > 1:
+        if sent is None and not call.grpc and not ending.answered and call.age < 1 and link.calls > 1:
             return []  # a keep-alive connection that was retired as the request came; HTTP clients expect that
-        verdict = self._drained(link, stream, ending, sent) if sent else self._dropped(link, stream, ending)
+        verdict = _drained(call, sent) if sent else self._dropped(call)
         rule = ending.rule or (sent.rule if sent else None)
         verdict = replace(verdict, listener=link.listener.name, conn=link.id, rule=rule)
-        verdict = self._verdicts.set(link.id, self._graded(link, verdict, ending.at))
+        verdict = self._verdicts.set(link.id, self._graded(call, verdict))
         if verdict.severity == "info" and ending.how != "goaway":
-            return [verdict, ProbeWish(link.listener, f"connection {link.id} was cut; is the upstream restarting?")]
+            return [
+                verdict,
+                ProbeWish(link.listener.name, f"connection {link.id} was cut; is the upstream restarting?"),
+            ]
         return [verdict]
 
-    def on_probe(self, wish: ProbeWish, facts: ProbeFacts, now: float) -> Iterator[Outcome]:
-        cuts = self._cuts.get(wish.listener.name)
-        if cuts is None or cuts.verdict.severity != "info" or wish.deep:
+    @sees(Probed)
+    def probed(self, seen: Probed) -> Iterator[Outcome]:
+        listener, facts = seen.wish.listener, seen.facts
+        cuts = self._cuts.get(listener)
+        if cuts is None or cuts.verdict.severity != "info" or seen.wish.deep:
             return
-        status = facts.etcd.status if facts.etcd else None
         # Behind a balancer, the others go on answering while one member restarts.
-        other_member = status is not None and cuts.member not in (None, status.member_id)
+        other_member = facts.survey is not None and facts.survey.node and cuts.node not in (0, facts.survey.node)
         if not facts.answers or other_member:
-            self._saw_restart(wish.listener.name)
+            self._saw_restart(listener)
             if cuts.verdict.key == "dropped":
-                summary = sentence(f"the upstream {wish.listener.upstream} went away under open calls, as on a restart")
-                found = "another member" if other_member else "no server"
-                evidence = [*cuts.verdict.evidence[:3], f"a probe then found {found} there"]
-                yield replace(
-                    cuts.verdict,
-                    summary=summary,
-                    evidence=evidence,
-                    confidence="certain",
-                    case=None,
-                    count=0,
-                    is_news=True,
+                summary = (
+                    f"the upstream {self.desk.listeners[listener].upstream} went away under open calls, as on a restart"
                 )
-        elif cuts.verdict.key == "dropped" and facts.served_right_after(cuts.at, now):
+                found = f"a probe then found {'another member' if other_member else 'no server'} there"
+                verdict = replace(cuts.verdict, summary=sentence(summary), evidence=[*cuts.verdict.evidence[:3], found])
+                yield replace(verdict, cause=CONNECTION_CUT, confidence="certain", count=0, is_news=True)
+        elif cuts.verdict.key == "dropped" and facts.served_right_after(cuts.at, seen.at):
             evidence = [*cuts.verdict.evidence, "the upstream answered a probe right afterwards, so it did not restart"]
             cuts.verdict = replace(cuts.verdict, evidence=evidence, severity=None, count=0)
             yield cuts.verdict
@@ -115,57 +129,49 @@ class Cuts(Detector):
         self._cuts.pop(listener, None)
         self._timers.forget(listener)
 
-    def _graded(self, link: Link, verdict: Verdict, now: float) -> Verdict:
+    def _graded(self, call: Failed, verdict: Verdict) -> Verdict:
         if verdict.rule is not None:
             return replace(verdict, severity=None)
-        before, member = self._cuts.get(link.listener.name), link.listener.member
-        cuts = self._cuts[link.listener.name] = _Cuts(verdict, now, member.id if member else None)
-        if before is not None and before.verdict.key == verdict.key and now - before.at < _HABIT_WITHIN:
-            cuts.occasions = before.occasions + (now - before.at > _ONE_OCCASION)
-        if cuts.occasions >= _HABIT and verdict.case != "refused":
+        listener, before = call.link.listener, self._cuts.get(call.link.listener.name)
+        cuts = self._cuts[listener.name] = _LatestCuts(verdict, call.at, listener.node)
+        if before is not None and before.verdict.key == verdict.key and call.at - before.at < _HABIT_WITHIN:
+            cuts.occasions = before.occasions + (call.at - before.at > _ONE_OCCASION)
+        if cuts.occasions >= _HABIT and verdict.cause is not RETIRED:
             evidence = [*verdict.evidence, f"{cuts.occasions} times now, and no restart was seen"]
             cuts.verdict = replace(verdict, evidence=evidence, severity=None)
         return cuts.verdict
 
-    def _drained(self, link: Link, stream: Stream, ending: Ending, sent: SentGoaway) -> Verdict:
-        sender, evidence = the_sender(link, ending.by), [goaway_line(link, sent), *call_lines(link, stream, ending)]
-        if ending.how == "goaway":
-            accepted = (sent.last_stream + 1) // 2
-            summary = sentence(f"{sender} retired a connection after {accepted} calls, and refused those on their way")
-            return Verdict("connection-cut", summary, evidence, "certain", "refused", "refused", "info")
-        grace = format_duration(ending.at - sent.at)
-        if sent.debug in _RECYCLING:
-            summary = sentence(f"{sender} recycles connections by age, and cut {stream.method} when the grace ran out")
-            return Verdict("connection-cut", summary, evidence, "certain", "max-age", "max-age")
-        summary = sentence(f"{sender} sent GOAWAY and cut {stream.method} {grace} later, as on a restart or a reload")
-        return Verdict("connection-cut", summary, evidence, "likely", "drain", "drain", "info")
-
-    def _dropped(self, link: Link, stream: Stream, ending: Ending) -> Verdict:
+    def _dropped(self, call: Failed) -> Verdict:
+        link, evidence = call.link, call.lines()
         how = "reset" if link.closed_how == "reset" else "closed"
-        summary = f"{the_sender(link, ending.by)} {how} the connection under {stream.method} with no GOAWAY"
-        evidence = call_lines(link, stream, ending)
-        unheard = ending.at - link.upstream.last_byte_at
+        summary = f"{call.sender} {how} the connection under {call.method} with no GOAWAY"
+        unheard = call.at - link.upstream.last_byte_at
         if how == "reset" and unheard >= _FORGOTTEN_FLOW and link.silence_before_close < 1:
             summary += f", as soon as the client wrote after {format_duration(unheard)} of silence"
-            return Verdict("connection-cut", sentence(summary), evidence, key="forgotten", case="idle")
-        idle = (
-            link.silence_before_close if ending.how == "cut" else min(ending.request_silence, ending.response_silence)
-        )
-        readings = {"idle": idle, "age": ending.at - link.opened_at}
-        timer = self._timers.add(link.listener.name, readings, ending.at)
+            return IDLE_CUT.seen(summary, evidence, key="forgotten")
+        idle = link.silence_before_close if call.ending.how == "cut" else call.idle
+        timer = self._timers.add(link.listener.name, {"idle": idle, "age": call.at - link.opened_at}, call.at)
         if timer is None:
-            return Verdict("connection-cut", sentence(summary), evidence, "certain", "dropped", severity="info")
+            return CONNECTION_CUT.seen(summary, evidence, "certain", key="dropped", severity="info")
         seconds = format_duration(round(timer.seconds, 1))
         summary += f", after {seconds} of silence" if timer.clock == "idle" else f", at the age of {seconds}"
-        case = "idle" if timer.clock == "idle" else None
         if timer.is_confirmed:
             evidence.insert(0, f"the same on {timer.occasions} separate occasions, which marks a timer")
         else:
             evidence.append("that value suggests a timer, but a restart would look the same")
-        severity: Severity | None = None if timer.is_confirmed else "info"
-        return Verdict("connection-cut", sentence(summary), evidence, "likely", "dropped", case, severity)
+        cause = IDLE_CUT if timer.clock == "idle" else CONNECTION_CUT
+        return cause.seen(summary, evidence, key="dropped", severity=None if timer.is_confirmed else "info")
 
 
-def _half_closed(ending: Ending) -> bool:
-    """A server that only reports its own backend's `Socket closed` does so at once, not after a silence."""
-    return ending.message == _SAW_A_CLOSE and ending.response_silence >= _SHORTEST_IDLE
+def _drained(call: Failed, sent: SentGoaway) -> Verdict:
+    evidence = [goaway_line(call.link, sent), *call.lines()]
+    if call.ending.how == "goaway":
+        summary = f"retired a connection after {(sent.last_stream + 1) // 2} calls, and refused those on their way"
+        return RETIRED.seen(f"{call.sender} {summary}", evidence, "certain")
+    if sent.debug in _RECYCLING:
+        summary = f"{call.sender} recycles connections by age, and cut {call.method} when the grace ran out"
+        return RECYCLED.seen(summary, evidence, "certain")
+    grace = format_duration(call.at - sent.at)
+    return DRAINED.seen(
+        f"{call.sender} sent GOAWAY and cut {call.method} {grace} later, as on a restart or a reload", evidence
+    )

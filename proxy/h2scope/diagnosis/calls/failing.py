@@ -1,52 +1,63 @@
 """The fallback: failures that nothing more specific explains, and what they have in common."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass, field
 
-from h2scope.diagnosis.calls.patterns import Recent
-from h2scope.diagnosis.detector import Answer, Detector
+from h2scope.diagnosis.cause import Cause, Kind
+from h2scope.diagnosis.detector import Answer, Desk, Detector, explains
+from h2scope.diagnosis.health import SERVER_TROUBLE
 from h2scope.diagnosis.outages import RESTART_TAKES
-from h2scope.diagnosis.store import FindingStore
-from h2scope.diagnosis.verdict import Verdict
-from h2scope.diagnosis.wording import call_lines, ended_with, proxy_behind, sentence, the_sender, the_upstream
+from h2scope.diagnosis.signs import Sign, ends, said
 from h2scope.events import Severity
-from h2scope.state.link import Link
-from h2scope.state.scope import Scope
-from h2scope.state.stream import Ending, Stream
+from h2scope.state.observations import Failed
+from h2scope.state.recent import Recent
 from h2scope.state.units import format_duration, format_size
 from h2scope.wire import codes
 
-# Answers that applications give in the normal course of things.
-_ORDINARY = (
-    "CANCELLED",
-    "INVALID_ARGUMENT",
-    "NOT_FOUND",
-    "ALREADY_EXISTS",
-    "FAILED_PRECONDITION",
-    "ABORTED",
-    "OUT_OF_RANGE",
-)
 # Bad at first sight. The rest come with restarts, elections and expiring tokens, and matter only if they go on.
 _GRAVE = (codes.RESOURCE_EXHAUSTED, codes.INTERNAL, codes.STATUS_NAMES.index("DATA_LOSS"))
 _PASSING = (codes.UNAVAILABLE, codes.UNKNOWN, codes.DEADLINE_EXCEEDED)
-_REFUSALS = (codes.UNAUTHENTICATED, codes.PERMISSION_DENIED)
 _REPEATED = 3
 _SAME_SPELL = 60.0
 _MOST_LISTED = 6
-_WORDS = (
-    ("quota", re.compile(r"database space exceeded")),
-    ("login", re.compile(r"invalid auth token|user name is empty|revision of auth store is old|ACL not found")),
-    ("shedding", re.compile(r"too many xDS streams|rate limit exceeded|too many requests|HTTP status 429")),
-    ("xds", re.compile(r"unknown service envoy\.")),
-    ("mesh", re.compile(r"upstream connect error|no healthy upstream")),
-    (
-        "consul-servers",
-        re.compile(r"No known Consul servers|rpc error (making call|getting client)|decode response: EOF"),
-    ),
-)
-_USUAL_HEADERS = re.compile(rb":|grpc-|content-|accept|(te|user-agent|host|connection|hasleader|client-api-version)$")
+# A system can add the metadata that all of its clients send.
+USUAL_HEADER = Sign(bytes, re.compile(rb":|grpc-|content-|accept|(te|user-agent|host|connection)$").match)
+
+
+def _missed_deadline(call: Failed) -> bool:
+    return call.at_deadline and (call.ending.by == "client" or call.ending.status in (*_PASSING, codes.CANCELLED))
+
+
+# fmt: off
+# Answers that applications give in the normal course of things.
+_ORDINARY = ends("trailers", by="upstream", status=[
+    "CANCELLED", "INVALID_ARGUMENT", "NOT_FOUND", "ALREADY_EXISTS", "FAILED_PRECONDITION", "ABORTED", "OUT_OF_RANGE"])
+FAILING_CALLS = Kind("failing-calls", "warning",
+    "Calls fail in a way that nothing else explains. The finding says what they have in common, and whether other "
+    "calls succeed. Ordinary answers, such as NOT_FOUND or an HTTP 4xx other than 429, raise nothing. A reset, "
+    "INTERNAL, RESOURCE_EXHAUSTED and DATA_LOSS are a `warning` at once. The rest are `info` until the third. "
+    "UNAVAILABLE, UNKNOWN, a missed deadline and a refused login must also go on for 8 s.",
+    "Read the sender's log at these times. The upstream is only the next hop: if it is a proxy, the answer may be its "
+    "own.", follows=SERVER_TROUBLE, lasts=2 * _SAME_SPELL, refinable=True)
+DEADLINE = Cause("deadline-missed", FAILING_CALLS,
+    "Find out what was slow: the request reached the upstream, and nothing came back in time. `h2scope probe` checks "
+    "the server. If the work takes that long, raise the deadline.", when=ends(also=_missed_deadline))
+RESET = Cause("unexplained-reset", FAILING_CALLS,
+    "A code alone names no cause: proxies reset streams when their backend fails, and may change the code on the way. "
+    "Read the sender's log. A second h2scope behind the hop, and `h2scope explain` on both logs, say who made the "
+    "reset.", when=ends("rst_stream"), severity="warning", refinable=True)
+CALM = Cause("reset-calm", RESET, "This is a limit of the sender's, not bandwidth. {memory-cap}",
+    when=ends(code="ENHANCE_YOUR_CALM"))
+LOGIN = Cause("login-refused", FAILING_CALLS,
+    "Have the client log in, and again when its token expires ({token-ttl}); check the user's roles. {lent-identity}",
+    when=ends(status=["UNAUTHENTICATED", "PERMISSION_DENIED"]), refinable=True)
+SHEDDING = Cause("load-shedding", FAILING_CALLS,
+    "The server is shedding load. Have clients back off and try another server, or raise its limits ({rate-limit}).",
+    when=said("rate limit exceeded", "too many requests", "HTTP status 429"))
+UNIMPLEMENTED = Cause("no-such-method", FAILING_CALLS,
+    "The server does not have this method. Check the port, and the versions of client and server.",
+    when=ends(status=["UNIMPLEMENTED"]), refinable=True)
+# fmt: on
 
 
 @dataclass
@@ -64,21 +75,21 @@ class _Spell:
     youngest: float = float("inf")
     oldest: float = 0.0
 
-    def add(self, link: Link, stream: Stream, ending: Ending) -> None:
-        self.count, self.last_at = self.count + 1, ending.at
-        self.youngest, self.oldest = min(self.youngest, ending.age), max(self.oldest, ending.age)
-        self.headers.intersection_update(link.client.header_names)
+    def add(self, call: Failed) -> None:
+        self.count, self.last_at = self.count + 1, call.at
+        self.youngest, self.oldest = min(self.youngest, call.age), max(self.oldest, call.age)
+        self.headers.intersection_update(call.header_names)
         if len(self.methods) < _MOST_LISTED:
-            self.methods.add(stream.method)
+            self.methods.add(call.method)
         # Beyond two, all that matters is that they differ.
         if len(self.connections) < 2:
-            self.connections.add(link.id)
+            self.connections.add(call.link.id)
         if len(self.clients) < 2:
-            self.clients.add(link.client.address.rpartition(":")[0])
+            self.clients.add(call.link.client.address.rpartition(":")[0])
         if len(self.sizes) < 2:
-            self.sizes.add(ending.response_bytes)
+            self.sizes.add(call.response.bytes)
 
-    def in_common(self, link: Link) -> list[str]:
+    def in_common(self, call: Failed) -> list[str]:
         if self.count < 2:
             return []
         traits = [f"ages {format_duration(self.youngest)} to {format_duration(self.oldest)}"]
@@ -94,8 +105,7 @@ class _Spell:
         if self.headers:
             names = b", ".join(name[:40] for name in sorted(self.headers)[:_MOST_LISTED])
             traits.append(f"all with the metadata {names.decode('ascii', 'replace')}")
-        routes = link.listener.routes.values()
-        working = {route.name for route in routes if route.last_ok_at >= self.since}
+        working = {route for route, at in call.link.listener.successes.by_route.items() if at >= self.since}
         if working & self.methods:
             others = "other calls of it succeed"
         else:
@@ -107,59 +117,46 @@ class _Spell:
 
 
 class FailingCalls(Detector):
-    def __init__(self, scope: Scope, findings: FindingStore, may_probe: bool) -> None:
-        super().__init__(scope, findings, may_probe)
-        self._spells: Recent[_Spell] = Recent(scope.limits.findings)
+    def __init__(self, desk: Desk) -> None:
+        super().__init__(desk)
+        self._spells: Recent[_Spell] = Recent(desk.limits.findings)
 
-    def on_ending(self, link: Link, stream: Stream, ending: Ending) -> Answer:
-        case = _case(link, stream, ending)
-        is_ordinary = ending.how == "trailers" and codes.status_name(ending.status) in _ORDINARY and case is None
-        if (is_ordinary and ending.by != "proxy") or (case == "deadline" and stream.long_lived):
+    @explains(Failed)
+    def explain(self, call: Failed) -> Answer:
+        ending, cause = call.ending, self.desk.rows.refined(FAILING_CALLS, call)
+        if (cause is FAILING_CALLS and _ORDINARY(call)) or (cause is DEADLINE and call.long_lived):
             return []
-        key = failure_key(stream, ending, case)
-        spell = self._spell((link.listener.name, key, ending.rule is None), link, ending.at)
-        spell.add(link, stream, ending)
-        if case == "deadline":
-            summary = f"{the_upstream(link)} did not answer {stream.method} within the client's deadline of "
-            summary += format_duration(stream.timeout)
-        else:
-            said = f' "{ending.message[:120]}"' if stream.message else ""
-            summary = f"{the_sender(link, ending.by)} ended {stream.method} with {ended_with(stream, ending)}{said}"
-        evidence = [*spell.in_common(link), *call_lines(link, stream, ending)]
-        if case == "reset" and ending.rule is None:
+        key = failure_key(call, cause)
+        spell = self._spell((call.link.listener.name, key, ending.rule is None), call)
+        spell.add(call)
+        summary = f"{call.sender} ended {call.method} with {ending}" + (call.message and f' "{call.message[:120]}"')
+        if cause is DEADLINE:
+            summary = f"{call.link.server} did not answer {call.method} within the client's deadline of "
+            summary += format_duration(call.timeout)
+        elif cause is RESET and ending.rule is None:
             summary += "; the cause is open"
-        # How a hop in front passes on the exit of a client that had a watch open.
-        has_left = case == "reset" and ending.by == "client" and stream.long_lived and ending.rule is None
-        severity = "info" if has_left else _severity(spell, ending, case)
-        return [Verdict("failing-calls", sentence(summary), evidence, "certain", key, case, severity, _SAME_SPELL * 2)]
+        evidence = [*spell.in_common(call), *call.lines()]
+        return [cause.seen(summary, evidence, "certain", key=key, severity=_severity(spell, call, cause))]
 
-    def _spell(self, key: tuple[str, str, bool], link: Link, now: float) -> _Spell:
+    def _spell(self, key: tuple[str, str, bool], call: Failed) -> _Spell:
         spell = self._spells.get(key)
-        if spell is None or now - spell.last_at > _SAME_SPELL:
-            spell = _Spell(now, now, {name for name in link.client.header_names if not _USUAL_HEADERS.match(name)})
+        if spell is None or call.at - spell.last_at > _SAME_SPELL:
+            unusual = {name for name in call.header_names if not self.desk.rows.shows(USUAL_HEADER, name)}
+            spell = _Spell(call.at, call.at, unusual)
         return self._spells.set(key, spell)
 
 
-def failure_key(stream: Stream, ending: Ending, case: str | None) -> str:
-    return "deadline" if case == "deadline" else f"{ending.by} {ended_with(stream, ending)} {case}"
+def failure_key(call: Failed, cause: Cause) -> str:
+    return cause.name if cause is DEADLINE else f"{call.ending.by} {call.ending} {cause.name}"
 
 
-def _case(link: Link, stream: Stream, ending: Ending) -> str | None:
-    if ending.at_deadline and (ending.by == "client" or ending.status in (*_PASSING, codes.CANCELLED)):
-        return "deadline"
-    if ending.how == "rst_stream":
-        return "calm" if ending.code == codes.ENHANCE_YOUR_CALM else "reset"
-    case = next((case for case, words in _WORDS if words.search(ending.message)), None)
-    if case == "login" or ending.status in _REFUSALS:
-        is_dropped = proxy_behind(link) == "nginx" and any(b"_" in name for name in link.client.header_names)
-        return "underscore" if is_dropped else "login"
-    return case or ("unimplemented" if ending.status == codes.UNIMPLEMENTED else None)
-
-
-def _severity(spell: _Spell, ending: Ending, case: str | None) -> Severity:
-    if ending.by == "proxy" or (case in ("reset", "calm", "xds", "underscore") and ending.by != "client"):
+def _severity(spell: _Spell, call: Failed, cause: Cause) -> Severity:
+    ending = call.ending
+    if cause is RESET and ending.by == "client" and call.long_lived and ending.rule is None:
+        return "info"  # how a hop in front passes on the exit of a client that had a watch open
+    if cause.severity and ending.by != "client":
+        return cause.severity
+    if ending.by == "proxy" or (ending.how == "trailers" and ending.status in _GRAVE):
         return "warning"
-    if ending.how == "trailers" and ending.status in _GRAVE:
-        return "warning"
-    may_pass = (ending.status in _PASSING or case == "login") and spell.last_at - spell.since < RESTART_TAKES
+    may_pass = (ending.status in _PASSING or cause is LOGIN) and spell.last_at - spell.since < RESTART_TAKES
     return "warning" if spell.count >= _REPEATED and not may_pass else "info"

@@ -1,72 +1,114 @@
 """What a GOAWAY with an error code was about."""
 
-from __future__ import annotations
-
 import re
+from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 
-from h2scope.diagnosis.calls.sizes import LARGE_HEADERS
-from h2scope.diagnosis.calls.violations import ACCUSATIONS, accusation
-from h2scope.diagnosis.verdict import Verdict
-from h2scope.diagnosis.wording import client_line, sentence, the_sender
-from h2scope.events import Severity, Side
-from h2scope.state.frame_ring import FROM_CLIENT
-from h2scope.state.link import Link, SentGoaway
-from h2scope.state.units import counted, format_duration, format_size
-from h2scope.wire import codes, frames
+from h2scope.diagnosis.calls.sizes import LARGE_HEADERS, METADATA_TOO_LARGE
+from h2scope.diagnosis.calls.violations import ACCUSING_CODES
+from h2scope.diagnosis.cause import Cause, Kind
+from h2scope.diagnosis.signs import Sign
+from h2scope.events import Sender
+from h2scope.state.observations import SeenLink, SentGoaway
+from h2scope.state.units import counted, format_duration
+from h2scope.wire import codes
 
 _RESET_WORDS = re.compile(r"reset|rst_?stream|\brst\b", re.IGNORECASE)
 _MANY_RESETS = 100
 
 
-def goaway_line(link: Link, sent: SentGoaway) -> str:
-    debug = f' "{sent.debug}"' if sent.debug else ""
-    return (
-        f"GOAWAY {codes.error_name(sent.code)}{debug}, last stream {sent.last_stream}, "
-        f"{format_duration(sent.at - link.opened_at)} into the connection; open streams: {sent.open_streams}"
-    )
+@dataclass(frozen=True)
+class Dismissal:
+    """A GOAWAY with an error code, on a connection that had been working."""
+
+    link: SeenLink
+    by: Sender
+    sent: SentGoaway
+    # Those of the side that got it.
+    ping_times: Sequence[float]
+    largest_head: int
+
+    @property
+    def sender(self) -> str:
+        return self.link.name_of(self.by)
+
+    @property
+    def pace(self) -> str:
+        gaps = sorted(later - earlier for earlier, later in pairwise(self.ping_times))
+        return f" every {format_duration(round(gaps[len(gaps) // 2], 2))}" if gaps else ""
+
+    @property
+    def matters(self) -> bool:
+        return bool(self.sent.open_streams or self.sent.rule)
+
+    def lines(self) -> list[str]:
+        return [goaway_line(self.link, self.sent), self.link.client_line]
 
 
-def explain_goaway(link: Link, side: Side, sent: SentGoaway) -> Verdict | None:
-    by = side if sent.rule is None else "proxy"
-    sender, evidence = the_sender(link, by), [goaway_line(link, sent), client_line(link)]
-    other = link.client if side == "upstream" else link.upstream
-    if "too_many_pings" in sent.debug.lower().replace(" ", "_"):
-        return _too_many_pings(link, sent, sender, other.ping_times, evidence)
-    if side == "upstream" and sent.rule is None and (size := _latest_request_headers(link, sent)) >= LARGE_HEADERS:
-        summary = sentence(f"{sender} ended the whole connection on getting {format_size(size)} of request headers")
-        return Verdict("metadata-too-large", summary, ["that is their size on the wire", *evidence], case="proxy")
-    if sent.code in ACCUSATIONS:
-        return accusation(link, by, f"GOAWAY {codes.error_name(sent.code)}", evidence)
-    resets = link.client.resets + link.upstream.resets
-    if sent.code == codes.ENHANCE_YOUR_CALM and (_RESET_WORDS.search(sent.debug) or resets >= _MANY_RESETS):
-        summary = sentence(f"{sender} ended the connection because it carried too many stream resets")
-        evidence.append(f"the client sent {link.client.resets} RST_STREAM and the upstream {link.upstream.resets}")
-        return Verdict("connection-cut", summary, evidence, key="resets", case="resets")
-    if side == "client" and sent.rule is None:
-        return None  # it is leaving, for reasons of its own
-    name = codes.error_name(sent.code)
-    summary = sentence(f"{sender} ended the connection with GOAWAY {name}" + (f' "{sent.debug}"' if sent.debug else ""))
-    case = "calm" if sent.code == codes.ENHANCE_YOUR_CALM else "error"
-    severity: Severity | None = None if sent.open_streams or sent.rule else "info"
-    return Verdict("connection-cut", summary, evidence, "certain", name, case, severity)
+def goaway_line(link: SeenLink, sent: SentGoaway) -> str:
+    age = format_duration(sent.at - link.opened_at)
+    return f"{sent}, last stream {sent.last_stream}, {age} into the connection; open streams: {sent.open_streams}"
 
 
-def _too_many_pings(link: Link, sent: SentGoaway, sender: str, times: list[float], evidence: list[str]) -> Verdict:
-    gaps = sorted(later - earlier for earlier, later in pairwise(times))
-    pace = f" every {format_duration(round(gaps[len(gaps) // 2], 2))}" if gaps else ""
-    evidence.append(f"the latest {counted(len(times), 'keepalive PING')} came{pace or ' before it'}")
-    if sent.open_streams or sent.rule:
-        summary = sentence(f"the client sends keepalive PINGs{pace}, more often than {sender} allows")
-        return Verdict("too-many-pings", summary, evidence, "certain")
-    summary = sentence(f"the client sends keepalive PINGs{pace} with no call open, which {sender} does not allow")
-    return Verdict("too-many-pings", summary, evidence, "certain", key="idle", case="idle")
+def _over_pings(seen: Dismissal) -> bool:
+    return "too_many_pings" in seen.sent.debug.lower().replace(" ", "_")
 
 
-def _latest_request_headers(link: Link, sent: SentGoaway) -> int:
-    """The size of the largest block that the client sent just before, and that got no answer."""
-    sizes: dict[int, int] = {}
-    for stream, kind, _, length, origin, at in link.frames.headers():
-        if kind in (frames.HEADERS, frames.CONTINUATION) and abs(sent.at - at) < 1:
-            sizes[stream] = sizes.get(stream, 0) + length if origin == FROM_CLIENT else 0
-    return max(sizes.values(), default=0)
+def _ping_evidence(seen: Dismissal) -> list[str]:
+    return [
+        *seen.lines(),
+        f"the latest {counted(len(seen.ping_times), 'keepalive PING')} came{seen.pace or ' before it'}",
+    ]
+
+
+def _over_resets(seen: Dismissal) -> object:
+    many = seen.link.client.resets + seen.link.upstream.resets >= _MANY_RESETS
+    return seen.sent.code == codes.ENHANCE_YOUR_CALM and (many or _RESET_WORDS.search(seen.sent.debug))
+
+
+def _reset_evidence(seen: Dismissal) -> list[str]:
+    client, upstream = seen.link.client, seen.link.upstream
+    return [*seen.lines(), f"the client sent {client.resets} RST_STREAM and the upstream {upstream.resets}"]
+
+
+def _is_other(seen: Dismissal) -> bool:
+    """A client that sends one is leaving, for reasons of its own."""
+    return seen.by != "client" and seen.sent.code not in ACCUSING_CODES
+
+
+# fmt: off
+TOO_MANY_PINGS = Kind("too-many-pings", "error",
+    "The server ended the connection with GOAWAY `too_many_pings`. The finding gives the client's interval.",
+    "Raise the client's keepalive time ({keepalive-time}), or lower the server's floor ({ping-floor}; gRPC's default "
+    "is 5 minutes).",
+    when=Sign(Dismissal, lambda seen: _over_pings(seen) and seen.matters), evidence=_ping_evidence,
+    confidence="certain",
+    summary="the client sends keepalive PINGs{pace}, more often than {sender} allows")
+CONNECTION_CUT = Kind("connection-cut", "warning",
+    "A connection ended under open calls. It is `info` while it may be a restart or a reload. It is a `warning` the "
+    "fourth time with no restart seen, when it repeats at one silence or age, or if the upstream still answers a "
+    "probe.",
+    "If the server did not restart or crash just then, look for a load balancer, sidecar or firewall that ends "
+    "connections. Clients must resume their streams either way.")
+ROWS = [
+    Cause("pings-without-calls", TOO_MANY_PINGS,
+        "Turn off PINGs without calls in the client ({idle-pings:, }). {never-idle-pings}",
+        when=Sign(Dismissal, _over_pings), evidence=_ping_evidence, confidence="certain", key="idle",
+        summary="the client sends keepalive PINGs{pace} with no call open, which {sender} does not allow"),
+    Cause("metadata-over-proxy-buffer", METADATA_TOO_LARGE,
+        "Shrink the metadata (often a token), or raise the proxy's buffer ({header-buffer}).",
+        when=Sign(Dismissal, lambda seen: seen.by == "upstream" and seen.largest_head >= LARGE_HEADERS),
+        summary="{sender} ended the whole connection on getting {largest_head:size} of request headers",
+        evidence=["that is their size on the wire"]),
+    Cause("too-many-resets", CONNECTION_CUT,
+        "A flood guard was tripped, perhaps by honest cancels. Cancel less often, or raise the limit ({reset-budget}).",
+        when=Sign(Dismissal, _over_resets), evidence=_reset_evidence, key="resets",
+        summary="{sender} ended the connection because it carried too many stream resets"),
+]
+SHED = Cause("goaway-calm", CONNECTION_CUT,
+    "The sender is shedding load or enforcing a limit; its log says which. {memory-cap}",
+    when=Sign(Dismissal, lambda seen: _is_other(seen) and seen.sent.code == codes.ENHANCE_YOUR_CALM),
+    summary="{sender} ended the connection with {sent}", confidence="certain", key="{sent.code}")
+DISMISSED = Cause("goaway-error", CONNECTION_CUT, "Read the sender's log at this time. {goaway-as-reset}",
+    when=Sign(Dismissal, _is_other), summary=SHED.summary, confidence="certain", key=SHED.key)

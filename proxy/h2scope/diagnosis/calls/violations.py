@@ -1,79 +1,120 @@
 """A side that broke HTTP/2's rules, or was accused of it."""
 
-from __future__ import annotations
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from h2scope.diagnosis.calls.patterns import Recent
-from h2scope.diagnosis.detector import Answer, Detector
-from h2scope.diagnosis.store import FindingStore
-from h2scope.diagnosis.verdict import Verdict
-from h2scope.diagnosis.wording import call_lines, client_line, sentence, the_sender
-from h2scope.events import ConnectionClose
-from h2scope.state.link import Link
-from h2scope.state.scope import Notice, Scope
-from h2scope.state.stream import Ending, Stream
+from h2scope.diagnosis.cause import Cause, Kind, Verdict
+from h2scope.diagnosis.detector import Answer, Desk, Detector, explains, sees
+from h2scope.diagnosis.signs import Sign
+from h2scope.events import Sender
+from h2scope.state.observations import AboutLink, Closed, Failed, SeenLink, SeenPeer, StillOpen
+from h2scope.state.recent import Recent
+from h2scope.state.timers import SHORTEST_TIMER
 from h2scope.wire import codes
 
-ACCUSATIONS = (codes.PROTOCOL_ERROR, codes.FLOW_CONTROL_ERROR, codes.FRAME_SIZE_ERROR, codes.COMPRESSION_ERROR)
-_AT_ONCE = 0.4
+ACCUSING_CODES = (codes.PROTOCOL_ERROR, codes.FLOW_CONTROL_ERROR, codes.FRAME_SIZE_ERROR, codes.COMPRESSION_ERROR)
 _CONNECTION_HEADERS = (b"connection", b"keep-alive", b"proxy-connection", b"transfer-encoding", b"upgrade")
 
 
+@dataclass(frozen=True)
+class Accusation:
+    """`by` sent a `frame` whose `code` blames the other side."""
+
+    link: SeenLink
+    by: Sender
+    frame: str
+    code: int
+    # Of the request that it is about; for a whole connection, of the latest.
+    authority: str
+    header_names: Sequence[bytes]
+    evidence: list[str]
+
+    @property
+    def accused(self) -> SeenPeer:
+        return self.link.upstream if self.by == "client" else self.link.client
+
+    @property
+    def accuser(self) -> str:
+        return self.link.name_of(self.by)
+
+    @property
+    def blames_request(self) -> bool:
+        return self.by != "client" and self.code == codes.PROTOCOL_ERROR
+
+    @property
+    def forbidden_header(self) -> str:
+        bad = (name for name in self.header_names if name in _CONNECTION_HEADERS or name != name.lower())
+        return next(bad, b"")[:64].decode("ascii", "replace")
+
+    def lines(self) -> list[str]:
+        return self.evidence
+
+
+def _broke(link: SeenLink, peer: SeenPeer) -> str:
+    return f"{link.name_of(peer.side)} broke the rules of HTTP/2: {peer.violation}"
+
+
+def _with_candidates(seen: Accusation) -> list[str]:
+    candidates = [f"a bug in the {seen.accused.side}", "a fault further on, passed along in this form"]
+    table = (seen.link.client if seen.by == "client" else seen.link.upstream).settings.get(
+        codes.HEADER_TABLE_SIZE, 4096
+    )
+    if seen.code == codes.COMPRESSION_ERROR and table < 4096:
+        candidates.insert(0, f"the {seen.accused.side} ignored the header table size of {table} bytes")
+    return [*seen.evidence, *(f"candidate: {candidate}" for candidate in candidates)]
+
+
+# fmt: off
+PROTOCOL_VIOLATION = Kind("protocol-violation", "error",
+    "One side broke the rules of HTTP/2. This is only `possible` if the other side says so and h2scope did not see it.",
+    "Upgrade the HTTP/2 library or the proxy on the side named. A second h2scope on the far side of a hop shows "
+    "whether the hop made it.")
+ROWS = [
+    Cause("violation-seen", PROTOCOL_VIOLATION, confidence="certain", key="{accused.side}", count=0,
+        when=Sign(Accusation, lambda seen: seen.accused.violation), summary=lambda seen: _broke(seen.link,
+        seen.accused),
+        evidence=["the {by} answered with {frame}"]),
+    Cause("authority-is-a-path", PROTOCOL_VIOLATION,
+        "Set the client's authority to a host name, such as localhost ({authority}).",
+        when=Sign(Accusation, lambda seen: seen.blames_request and {"/", "%"} & set(seen.authority)), key="authority",
+        summary="{accuser} rejects the client's :authority, which is a path and not a host name",
+        evidence=[":authority is {authority}"]),
+    Cause("forbidden-header", PROTOCOL_VIOLATION, key="header",
+        when=Sign(Accusation, lambda seen: seen.blames_request and seen.forbidden_header),
+        summary="{accuser} rejects the client's header `{forbidden_header}`, which HTTP/2 forbids"),
+    Cause("violation-alleged", PROTOCOL_VIOLATION, confidence="possible", key="{by} {frame}",
+        when=Sign(Accusation, bool), evidence=_with_candidates,
+        summary=lambda seen: f"{seen.accuser} sent {seen.frame}, which blames the {seen.accused.side}; h2scope saw no "
+        "fault on this leg"),
+]
+# fmt: on
+
+
 class Violations(Detector):
-    def __init__(self, scope: Scope, findings: FindingStore, may_probe: bool) -> None:
-        super().__init__(scope, findings, may_probe)
-        self._said: Recent[bool] = Recent(scope.limits.connections)
+    def __init__(self, desk: Desk) -> None:
+        super().__init__(desk)
+        self._said: Recent[bool] = Recent(desk.limits.connections)
 
-    def on_ending(self, link: Link, stream: Stream, ending: Ending) -> Answer:
-        if ending.how != "rst_stream" or ending.code not in ACCUSATIONS:
+    @explains(Failed)
+    def accused(self, call: Failed) -> Answer:
+        ending = call.ending
+        if ending.how != "rst_stream" or ending.code not in ACCUSING_CODES:
             return None
-        accused = link.upstream if ending.by == "client" else link.client
-        # nginx's and some balancers' timers say PROTOCOL_ERROR too.
-        silence = min(ending.request_silence, ending.response_silence)
-        if ending.code == codes.PROTOCOL_ERROR and not (ending.age < _AT_ONCE or (accused.violation and silence < 1)):
-            return None
-        return [
-            accusation(link, ending.by, f"RST_STREAM {codes.error_name(ending.code)}", call_lines(link, stream, ending))
-        ]
+        seen = Accusation(
+            call.link, ending.by, str(ending), ending.code, call.authority, call.header_names, call.lines()
+        )
+        # Some proxies' timers say PROTOCOL_ERROR too.
+        is_prompt = call.age < SHORTEST_TIMER or (seen.accused.violation and call.idle < 1)
+        return self.desk.ask(seen) if is_prompt or ending.code != codes.PROTOCOL_ERROR else None
 
-    def on_event(self, notice: Notice) -> list[Verdict]:
-        closed = notice.link is not None and isinstance(notice.event, ConnectionClose)
-        return self.check_link(notice.link, notice.at) if closed and notice.link else []
-
-    def check_link(self, link: Link, now: float) -> list[Verdict]:
+    @sees(StillOpen, Closed)
+    def witnessed(self, seen: AboutLink) -> list[Verdict]:
+        link = seen.link
         if not (link.client.violation or link.upstream.violation) or self._said.get(link.id):
             return []
         self._said.set(link.id, True)
+        culprits = [peer for peer in (link.client, link.upstream) if peer.violation]
         return [
-            _seen_violation(link, peer.side, [client_line(link)])
-            for peer in (link.client, link.upstream)
-            if peer.violation
+            PROTOCOL_VIOLATION.seen(_broke(link, peer), seen.lines(), "certain", key=peer.side, count=0)
+            for peer in culprits
         ]
-
-
-def accusation(link: Link, by: str, frame: str, evidence: list[str]) -> Verdict:
-    """`by` sent a `frame` whose code blames the other side."""
-    accused = link.upstream if by == "client" else link.client
-    if accused.violation:
-        return _seen_violation(link, accused.side, [f"the {by} answered with {frame}", *evidence])
-    accuser = the_sender(link, by)
-    if accused is link.client and frame.endswith("PROTOCOL_ERROR"):
-        if "/" in link.client.authority or "%" in link.client.authority:
-            summary = sentence(f"{accuser} rejects the client's :authority, which is a path and not a host name")
-            evidence = [f":authority is {link.client.authority}", *evidence]
-            return Verdict("protocol-violation", summary, evidence, key="authority", case="authority")
-        names = link.client.header_names
-        if bad := next((name for name in names if name in _CONNECTION_HEADERS or name != name.lower()), None):
-            name = bad[:64].decode("ascii", "replace")
-            summary = sentence(f"{accuser} rejects the client's header `{name}`, which HTTP/2 forbids")
-            return Verdict("protocol-violation", summary, evidence, key="header")
-    summary = sentence(f"{accuser} sent {frame}, which blames the {accused.side}; h2scope saw no fault on this leg")
-    candidates = [f"candidate: a bug in the {accused.side}", "candidate: a fault further on, passed along in this form"]
-    table = link.peer("client" if by == "client" else "upstream").settings.get(codes.HEADER_TABLE_SIZE)
-    if frame.endswith("COMPRESSION_ERROR") and table is not None and table < 4096:
-        candidates.insert(0, f"candidate: the {accused.side} ignored the header table size of {table} bytes")
-    return Verdict("protocol-violation", summary, [*evidence, *candidates], "possible", key=f"{by} {frame}")
-
-
-def _seen_violation(link: Link, side: str, evidence: list[str]) -> Verdict:
-    summary = sentence(f"{the_sender(link, side)} broke the rules of HTTP/2: {link.peer(side).violation}")
-    return Verdict("protocol-violation", summary, evidence, "certain", key=side, count=0)

@@ -1,14 +1,21 @@
 """TLS that failed between the client and the upstream, as far as its clear parts and its sizes show."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from h2scope.diagnosis import certificates
+from h2scope.diagnosis.cause import Verdict
 from h2scope.diagnosis.judge import judge_alert, judge_port
 from h2scope.diagnosis.openings.case import PROMPT, Case
-from h2scope.diagnosis.verdict import Verdict
-from h2scope.diagnosis.wording import certificate_lines, client_line, sentence
+from h2scope.diagnosis.tls import (
+    ALPN_MISMATCH,
+    CERT_EXPIRED,
+    CERT_UNTRUSTED,
+    CLIENT_CERT_REJECTED,
+    HANDSHAKE_FAILED,
+    LISTENER_NOT_NAMED,
+    NAME_MISMATCH,
+    WRONG_USAGE,
+)
 from h2scope.events import Certificate, Confidence, Severity, TlsFacts
 
 _EXPIRED, _UNKNOWN_CA = 45, 48
@@ -26,9 +33,9 @@ def explain_passthrough(case: Case) -> Verdict | None:
     if tls is None or tls.mode != "passthrough" or link.closed_by in (None, "proxy"):
         return None
     if certificates.refuses_client_certificate(tls):
-        summary = sentence(f"{case.server} refused the client's certificate, or the lack of one")
+        summary = f"{case.server} refused the client's certificate, or the lack of one"
         evidence = [f"it sent the TLS alert {tls.alert} ({tls.alert_value})", *case.exchange()]
-        return Verdict("client-cert-rejected", summary, evidence, "likely" if tls.alert_value == 40 else "certain")
+        return CLIENT_CERT_REJECTED.seen(summary, evidence, "likely" if tls.alert_value == 40 else "certain")
     if tls.alert_from == "upstream":
         return judge_alert(tls, "the client", case.server)
     if not tls.negotiated or link.closed_at - link.opened_at >= PROMPT or not tls.turns:
@@ -54,9 +61,9 @@ def no_alpn(case: Case, tls: TlsFacts, selected: str | None) -> Verdict | None:
     """The client finished the handshake and left without a word."""
     if "h2" not in tls.alpn_offered or "http/1.1" in tls.alpn_offered or selected == "h2":
         return None
-    summary = sentence(f"{case.server} did not select h2 by ALPN, and the client left after the handshake")
+    summary = f"{case.server} did not select h2 by ALPN, and the client left after the handshake"
     evidence = [f"ALPN offered: {', '.join(tls.alpn_offered)}; selected: {selected or 'none'}", *case.exchange()]
-    return Verdict("alpn-mismatch", summary, evidence)
+    return ALPN_MISMATCH.seen(summary, evidence)
 
 
 def gave_up_on_certificate(
@@ -67,37 +74,37 @@ def gave_up_on_certificate(
     if not alerted and "h2" not in tls.alpn_offered:
         return None  # a port check
     if alerted and tls.alert_value not in certificates.CERTIFICATE_ALERTS:
-        summary = sentence(f"the client broke off TLS with {server} with the alert {tls.alert}; the cause is open")
-        return Verdict("tls-handshake-failed", summary, [client_line(link)], "possible", key=tls.alert or "")
+        summary = f"the client broke off TLS with {server} with the alert {tls.alert}; the cause is open"
+        return HANDSHAKE_FAILED.seen(summary, [link.client_line], key=tls.alert or "")
     left = "finished the handshake and left without a request" if finished else "broke off the handshake"
-    evidence = [f"the client {f'sent the TLS alert {tls.alert}' if alerted else left}", client_line(link)]
-    evidence += certificate_lines(certificate)
-    dates = certificate and certificates.out_of_date(certificate, case.unix_time)
+    evidence = [f"the client {f'sent the TLS alert {tls.alert}' if alerted else left}", link.client_line]
+    evidence += certificates.certificate_lines(certificate)
+    dates = certificate and certificates.out_of_date(certificate, case.desk.unix_time())
     key, is_ours = "client", link.listener.ends_tls
     if tls.alert_value == _EXPIRED or (dates and tls.alert_value != _UNKNOWN_CA):
-        summary = sentence(f"the client refuses the certificate of {server}, which {dates or 'it finds out of date'}")
-        return Verdict("cert-expired", summary, evidence, "certain" if tls.alert_value == _EXPIRED else "likely", key)
+        summary = f"the client refuses the certificate of {server}, which {dates or 'it finds out of date'}"
+        return CERT_EXPIRED.seen(summary, evidence, "certain" if tls.alert_value == _EXPIRED else "likely", key=key)
     if tls.alert_value == _UNKNOWN_CA:
-        summary = sentence(f"the client does not trust the issuer of the certificate of {server}")
-        return Verdict("cert-untrusted", summary, evidence, "certain", key)
+        summary = f"the client does not trust the issuer of the certificate of {server}"
+        return CERT_UNTRUSTED.seen(summary, evidence, "certain", key=key)
     if certificate and (name := _name_not_covered(case, tls, certificate)):
-        summary = sentence(f"the client refuses the certificate of {server}, which is not valid for {name}")
-        return Verdict("cert-name-mismatch", summary, evidence, key=key, case=None if is_ours else "passthrough")
+        summary = f"the client refuses the certificate of {server}, which is not valid for {name}"
+        return (NAME_MISMATCH if is_ours else LISTENER_NOT_NAMED).seen(summary, evidence, key=key)
     if certificate and certificate.usages and "serverAuth" not in certificate.usages:
-        summary = sentence(f"the client refuses the certificate of {server}, which lacks the usage serverAuth")
-        return Verdict("cert-untrusted", summary, evidence, key=key, case="usage")
+        summary = f"the client refuses the certificate of {server}, which lacks the usage serverAuth"
+        return WRONG_USAGE.seen(summary, evidence, key=key)
     if certificate:
         evidence.append("its dates and names look right, which leaves its issuer")
     else:
         evidence += case.left_open("an unknown CA", "a name that is not in the certificate", "an expired certificate")
     if finished and not alerted:
         evidence.append("a health check that only shakes hands looks the same")
-    summary = sentence(f"the client left on seeing the certificate of {server}; it may not trust it")
+    summary = f"the client left on seeing the certificate of {server}; it may not trust it"
     severity: Severity | None = "info" if finished and not alerted else None
     confidence: Confidence = (
         "likely" if certificate and (alerted or tls.turns[2:3] == [_ALERT_AFTER_HELLO]) else "possible"
     )
-    return Verdict("cert-untrusted", summary, evidence, confidence, key, severity=severity)
+    return CERT_UNTRUSTED.seen(summary, evidence, confidence, key=key, severity=severity)
 
 
 def _name_not_covered(case: Case, tls: TlsFacts, certificate: Certificate) -> str | None:
@@ -112,19 +119,19 @@ def _refused_after_handshake(case: Case, tls: TlsFacts) -> Verdict | None:
     evidence = [f"it answered the end of the handshake with {_ALERT} bytes, the size of an alert, and closed"]
     evidence += case.exchange()
     facts = case.probe()
-    is_consul = case.link.protocol == "consul-tls" or any(name.startswith("consul/") for name in tls.alpn_offered)
-    if facts is not None and facts.is_consul_rpc and not is_consul:
+    is_private = bool(case.link.system)
+    if facts is not None and facts.is_private and not is_private:
         probed = judge_port(facts, True, "the client", case.server)
         return probed and replace(probed, evidence=[*evidence, *probed.evidence], severity=None)
     # A port check that shakes hands and says goodbye is answered with a record of that size too.
-    severity: Severity | None = None if is_consul or tls.alpn_offered else "info"
-    if facts is None or facts.handshake is None or not facts.speaks_tls or is_consul:
-        summary = sentence(f"{case.server} closed right after the TLS handshake, perhaps over the client's certificate")
-        other = "it does not serve this type of RPC" if is_consul else "it was shutting down"
+    severity: Severity | None = None if is_private or tls.alpn_offered else "info"
+    if facts is None or facts.handshake is None or not facts.speaks_tls or is_private:
+        summary = f"{case.server} closed right after the TLS handshake, perhaps over the client's certificate"
+        other = "it does not serve this type of RPC" if is_private else "it was shutting down"
         evidence += case.left_open("it requires a client certificate, or another one", other)
-        return Verdict("client-cert-rejected", summary, evidence, "possible", severity=severity)
+        return CLIENT_CERT_REJECTED.seen(summary, evidence, "possible", severity=severity)
     if not facts.handshake.demands_certificate and not certificates.refuses_client_certificate(facts.handshake.tls):
         return None
-    summary = sentence(f"{case.server} requires a client certificate, and refused the client's, or the lack of one")
+    summary = f"{case.server} requires a client certificate, and refused the client's, or the lack of one"
     evidence.append("it refuses a probe that shows no certificate")
-    return Verdict("client-cert-rejected", summary, evidence, severity=severity)
+    return CLIENT_CERT_REJECTED.seen(summary, evidence, severity=severity)

@@ -1,28 +1,40 @@
 """The two sides began in different protocols, or the upstream would not say why it hung up."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
+from h2scope.diagnosis.calls import violations
+from h2scope.diagnosis.calls.goaways import CONNECTION_CUT
+from h2scope.diagnosis.cause import Cause, Verdict
 from h2scope.diagnosis.checklist import identity
 from h2scope.diagnosis.judge import judge_port
-from h2scope.diagnosis.openings.case import PROMPT, SPOKEN, Case, choked_on_proxy_header, closed_mutely, turned_away
-from h2scope.diagnosis.verdict import Verdict
-from h2scope.diagnosis.wording import sentence
+from h2scope.diagnosis.openings.case import PROMPT, Case, MutePort, choked_on_proxy_header, closed_mutely, turned_away
+from h2scope.diagnosis.reaching import (
+    CLOSES_MUTELY,
+    HTTP1_CLIENT,
+    NEEDS_UPSTREAM_TLS,
+    NO_PROXY_HEADER,
+    NOT_GRPC,
+    PROXY_PROTOCOL,
+)
+from h2scope.diagnosis.tls import PERHAPS_A_PLAIN_PORT, PERHAPS_A_TLS_PORT, PLAINTEXT_TO_TLS, TLS_TO_PLAINTEXT
 from h2scope.state.units import format_duration
+from h2scope.wire.first_bytes import PLAIN_PROTOCOLS
 
-_CONSUL_RPC_PORT = ":8300"
+# fmt: off
+NEW_CONNECTION_CUT = Cause("new-connection-closed", CONNECTION_CUT,
+    "If it repeats, check the limit on connections ({connection-limit}). All of h2scope's clients share its address.",
+    severity="info", confidence="possible", key="new")
+# fmt: on
 _DEAD_BACKEND = "a TCP proxy or sidecar whose own backend is down"
-_CONSUL_PORT = "Consul's RPC or gossip port (8300, 8301)"
 
 
 def explain_proxy_header(case: Case) -> Verdict | None:
     link = case.link
     if choked_on_proxy_header(link):
         version = link.prefixes[0].removeprefix("proxy-")
-        summary = sentence(f"the client puts a PROXY protocol header first, and {case.server} does not expect one")
+        summary = f"the client puts a PROXY protocol header first, and {case.server} does not expect one"
         evidence = [f"the connection began with a PROXY {version} header, and nothing on it was served"]
-        return Verdict("proxy-protocol", summary, [*evidence, *case.exchange()], key="unexpected")
+        return PROXY_PROTOCOL.seen(summary, [*evidence, *case.exchange()], key="unexpected")
     if not turned_away(link):
         return None
     evidence = ["the preface was answered at once with GOAWAY PROTOCOL_ERROR, last stream 0", *case.exchange()]
@@ -30,11 +42,11 @@ def explain_proxy_header(case: Case) -> Verdict | None:
     if facts is not None and facts.needs_proxy_header:
         return _as_probed(case, evidence)
     if facts is not None:
-        summary = sentence(f"{case.server} rejects how the client opens HTTP/2; the cause is open")
-        return Verdict("protocol-violation", summary, [*evidence, "a PROXY header does not cure it"], "possible")
-    summary = sentence(f"{case.server} rejects a valid HTTP/2 preface, perhaps for want of a PROXY protocol header")
+        summary = f"{case.server} rejects how the client opens HTTP/2; the cause is open"
+        return violations.PROTOCOL_VIOLATION.seen(summary, [*evidence, "a PROXY header does not cure it"], "possible")
+    summary = f"{case.server} rejects a valid HTTP/2 preface, perhaps for want of a PROXY protocol header"
     candidates = case.left_open("it requires a PROXY header", "it dislikes the client's SETTINGS or first request")
-    return Verdict("proxy-protocol", summary, [*evidence, *candidates], "possible", key="missing", case="missing")
+    return NO_PROXY_HEADER.seen(summary, [*evidence, *candidates], "possible")
 
 
 def explain_wrong_answer(case: Case) -> Verdict | None:
@@ -44,18 +56,18 @@ def explain_wrong_answer(case: Case) -> Verdict | None:
         return _plaintext_to_tls(case, evidence)
     if client.speaks in ("", "opaque", upstream.speaks) or not upstream.speaks:
         return None
-    answer = SPOKEN[upstream.speaks]
+    answer = PLAIN_PROTOCOLS[upstream.speaks].spoken
     if upstream.speaks == "http1" and upstream.opening[9:12].isdigit():
         answer += f", status {upstream.opening[9:12].decode()}"
     evidence = [f"the upstream answered in {answer}", *case.exchange()]
     if client.speaks == "tls":
-        summary = sentence(f"{case.server} speaks plaintext, but the client began TLS")
-        return Verdict("tls-to-plaintext", summary, evidence, "certain")
+        summary = f"{case.server} speaks plaintext, but the client began TLS"
+        return TLS_TO_PLAINTEXT.seen(summary, evidence, "certain")
     if upstream.speaks == "tls":
         return _plaintext_to_tls(case, evidence)
     if client.speaks == "http1":
-        summary = sentence(f"a client spoke HTTP/1 to {case.server}, which answers in {answer}")
-        return Verdict("not-grpc", summary, evidence, "certain", key="client", case="client", severity="info")
+        summary = f"a client spoke HTTP/1 to {case.server}, which answers in {answer}"
+        return HTTP1_CLIENT.seen(summary, evidence, "certain")
     return _as_probed(case, evidence) or _not_http2(case, evidence)
 
 
@@ -69,40 +81,42 @@ def explain_mute_close(case: Case) -> Verdict | None:
         return None  # a timer, or a protocol whose manners we do not know
     if verdict := _as_probed(case, evidence):
         return verdict
-    if (facts := case.probe()) is not None and (facts.answers or facts.speaks_tls or facts.is_consul_rpc):
+    if (facts := case.probe()) is not None and (facts.answers or facts.speaks_tls or facts.is_private):
         return _hung_up_on_this_client(case, evidence)
     if link.protocol in case.answered or not link.client.speaks:
-        summary = sentence(f"{case.server} accepts connections and closes them without a byte; the cause is open")
+        summary = f"{case.server} accepts connections and closes them without a byte; the cause is open"
         candidates = case.left_open("it is restarting", _DEAD_BACKEND, "a limit on connections", "its TLS changed")
-        return Verdict("upstream-down", summary, [*evidence, *candidates], "possible", case="mute")
-    summary = sentence(f"{case.server} hangs up on {case.spoken} without a byte; the cause is open")
-    if link.listener.upstream.endswith(_CONSUL_RPC_PORT) or any(name.startswith("consul-") for name in case.answered):
-        summary = sentence(f"{case.server} hangs up on {case.spoken}, and looks like Consul's server RPC port")
-        return Verdict("consul-rpc-port", summary, [*evidence, "the client sent no type byte", *case.left_open()])
+        return CLOSES_MUTELY.seen(summary, [*evidence, *candidates])
+    summary = f"{case.server} hangs up on {case.spoken} without a byte; the cause is open"
+    ports: list[str] = []
+    if guesses := case.desk.verdicts(MutePort(case, evidence, ports)):
+        return guesses[0]
     is_tls = link.client.speaks == "tls"
     if other := ({"h2", "http1"} if is_tls else {"tls"}) & case.answered:
-        summary = sentence(f"{case.server} hangs up on {case.spoken}, but answers {SPOKEN[min(other)]} from others")
-        return Verdict("tls-to-plaintext" if is_tls else "plaintext-to-tls", summary, evidence)
+        summary = (
+            f"{case.server} hangs up on {case.spoken}, but answers {PLAIN_PROTOCOLS[min(other)].spoken} from others"
+        )
+        return (TLS_TO_PLAINTEXT if is_tls else PLAINTEXT_TO_TLS).seen(summary, evidence)
     first = "a plaintext port" if is_tls else "a TLS port"
-    evidence += case.left_open(first, _DEAD_BACKEND, _CONSUL_PORT, "a port that requires a PROXY header")
-    return Verdict("tls-to-plaintext" if is_tls else "plaintext-to-tls", summary, evidence, "possible", case="open")
+    evidence += case.left_open(first, _DEAD_BACKEND, *ports, "a port that requires a PROXY header")
+    return (PERHAPS_A_PLAIN_PORT if is_tls else PERHAPS_A_TLS_PORT).seen(summary, evidence)
 
 
 def _as_probed(case: Case, evidence: list[str]) -> Verdict | None:
     link, facts = case.link, case.probe()
     uses_tls = link.client.speaks == "tls" or link.listener.upstream_tls
     verdict = facts and judge_port(facts, uses_tls, "the client", case.server)
-    if not verdict or (verdict.kind == "consul-rpc-port" and link.protocol.startswith("consul-")):
+    if not verdict or (facts and facts.is_private and link.system):
         return None
-    if verdict.kind == "plaintext-to-tls" and link.listener.ends_tls:
-        summary = sentence(f"h2scope ends the client's TLS and goes on in plaintext, but {case.server} expects TLS")
-        verdict = replace(verdict, kind="proxy-misconfigured", summary=summary, key="needs-tls", case="needs-tls")
+    if verdict.kind is PLAINTEXT_TO_TLS and link.listener.ends_tls:
+        summary = f"h2scope ends the client's TLS and goes on in plaintext, but {case.server} expects TLS"
+        verdict = NEEDS_UPSTREAM_TLS.seen(summary, verdict.evidence, verdict.confidence)
     return replace(verdict, evidence=[*evidence, *verdict.evidence], severity=None)
 
 
 def _plaintext_to_tls(case: Case, evidence: list[str]) -> Verdict:
-    summary = sentence(f"{case.server} expects TLS, but the client spoke plaintext")
-    return Verdict("plaintext-to-tls", summary, evidence, "certain")
+    summary = f"{case.server} expects TLS, but the client spoke plaintext"
+    return PLAINTEXT_TO_TLS.seen(summary, evidence, "certain")
 
 
 def _not_http2(case: Case, evidence: list[str]) -> Verdict:
@@ -111,8 +125,8 @@ def _not_http2(case: Case, evidence: list[str]) -> Verdict:
         evidence += case.left_open("the wrong port", "HTTP/2 is not enabled there", "a TLS port, such as nginx's")
     elif what := identity(facts):
         evidence.append(f"a probe found {what}")
-    summary = sentence(f"{case.server} does not answer in HTTP/2, so it cannot carry gRPC")
-    return Verdict("not-grpc", summary, evidence, "certain", case="consul" if facts and facts.is_consul_http else None)
+    summary = f"{case.server} does not answer in HTTP/2, so it cannot carry gRPC"
+    return ((facts and facts.survey and facts.survey.not_grpc) or NOT_GRPC).seen(summary, evidence, "certain")
 
 
 def _hung_up_on_this_client(case: Case, evidence: list[str]) -> Verdict:
@@ -120,8 +134,6 @@ def _hung_up_on_this_client(case: Case, evidence: list[str]) -> Verdict:
     if link.client.speaks == "h2" and facts and facts.http2 and facts.http2.reply != "h2":
         return _not_http2(case, evidence)
     took = format_duration(link.closed_at - link.opened_at)
-    summary = sentence(f"{case.server} closed a new connection after {took} without a byte, though it answers a probe")
+    summary = f"{case.server} closed a new connection after {took} without a byte, though it answers a probe"
     candidates = case.left_open("a limit on connections from one address", "it was restarting", "a flaky backend")
-    return Verdict(
-        "connection-cut", summary, [*evidence, *candidates], "possible", key="new", case="new", severity="info"
-    )
+    return NEW_CONNECTION_CUT.seen(summary, [*evidence, *candidates])

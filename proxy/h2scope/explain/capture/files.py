@@ -1,7 +1,5 @@
 """The pcap and pcapng file formats. No length in a file is trusted."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass

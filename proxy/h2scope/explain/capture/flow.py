@@ -1,19 +1,17 @@
 """One captured TCP connection, fed to the core for as long as nothing of it is missing."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter, deque
 from collections.abc import Iterable
 from enum import Enum
 
 from h2scope.connection.core import Connection
+from h2scope.connection.interpreter import Interpreter
 from h2scope.events import Event, Side
-from h2scope.explain.capture.packets import ACK, RST, SYN, Endpoint, Segment
-from h2scope.explain.capture.salvage import FrameScanner
-from h2scope.explain.capture.tcp import Close, Data, Delivery, Hole, Reassembly
+from h2scope.explain.capture.packets import ACK, RST, SYN, Segment, TcpEnd
+from h2scope.explain.capture.salvage import Salvager
+from h2scope.explain.capture.tcp import Delivery, Hangup, Hole, Payload, Reassembly
 from h2scope.state.link import Link
-from h2scope.state.scope import Scope
 
 # A SYN is repeated after a second. The proxy's own default is to give up a dial after five.
 _FIRST_SYN_REPEAT = 0.9
@@ -32,11 +30,13 @@ class Blindness(Enum):
 
 
 class Flow:
-    def __init__(self, scope: Scope, link: Link, client: Endpoint, first: Segment, hidden: Counter[Blindness]) -> None:
+    def __init__(
+        self, interpreter: Interpreter, link: Link, client: TcpEnd, first: Segment, hidden: Counter[Blindness]
+    ) -> None:
         self.link = link
         self.last_packet_at = link.opened_at
         self.reassembly = Reassembly()
-        self.connection = Connection(scope, link)
+        self.connection = Connection(interpreter, link)
         # Resets and GOAWAYs that the core could not see. No detector is shown them, since their calls are unknown.
         self.salvaged: list[tuple[Event, float]] = []
         self._client = client
@@ -45,7 +45,7 @@ class Flow:
         self._now = link.opened_at
         self._speakers: set[Side] = set()
         self._blindness: set[Blindness] = set()
-        self._scanners: dict[Side, FrameScanner] = {}
+        self._scanners: dict[Side, Salvager] = {}
 
     def is_replaced_by(self, segment: Segment) -> bool:
         """A new SYN: its ports are being used again."""
@@ -96,17 +96,17 @@ class Flow:
         for delivery in deliveries:
             self._now = max(self._now, delivery.at)
             match delivery:
-                case Data():
+                case Payload():
                     self._receive(delivery)
                 case Hole(side=side, size=size):
                     self._go_blind(side, Blindness.GAP if side in self._speakers else Blindness.ONE_WAY)
                     if self._scanners:
                         self._scanners[side].miss(size)
                     self._count_unseen(side, size)
-                case Close(side=side, how=how):
+                case Hangup(side=side, how=how):
                     self.connection.closed(side, how, self._now)
 
-    def _receive(self, piece: Data) -> None:
+    def _receive(self, piece: Payload) -> None:
         connection = self.connection
         connection.receive(piece.side, piece.data, self._now)
         connection.data_to_send("client")
@@ -133,7 +133,7 @@ class Flow:
         self._note(why)
         if self.link.client.speaks in ("", "h2"):
             ended: deque[int] = deque(maxlen=256)
-            self._scanners = {"client": FrameScanner("client", ended), "upstream": FrameScanner("upstream", ended)}
+            self._scanners = {"client": Salvager("client", ended), "upstream": Salvager("upstream", ended)}
         self.connection.lose_sight(side, why.value, self._now)
 
     def _note(self, why: Blindness) -> None:

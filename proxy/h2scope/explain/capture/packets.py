@@ -1,7 +1,5 @@
 """From a captured packet to its TCP segment. Checksums are ignored: offloading leaves them wrong."""
 
-from __future__ import annotations
-
 import ipaddress
 import struct
 from typing import NamedTuple
@@ -37,7 +35,7 @@ _IPV6_HEADER = struct.Struct("!4xHBx16s16s")
 _TCP_HEADER = struct.Struct("!HHIIBB")
 
 
-class Endpoint(NamedTuple):
+class TcpEnd(NamedTuple):
     host: bytes
     port: int
 
@@ -47,8 +45,8 @@ class Endpoint(NamedTuple):
 
 
 class Segment(NamedTuple):
-    source: Endpoint
-    target: Endpoint
+    source: TcpEnd
+    target: TcpEnd
     seq: int
     ack: int
     flags: int
@@ -126,5 +124,5 @@ def _segment(data: bytes, source: bytes, target: bytes, at: int, end: int) -> Se
     if start < at + 20 or start > end:
         return None
     return Segment(
-        Endpoint(source, source_port), Endpoint(target, target_port), seq, ack, flags, data[start:end], end - start
+        TcpEnd(source, source_port), TcpEnd(target, target_port), seq, ack, flags, data[start:end], end - start
     )

@@ -1,24 +1,24 @@
 """A capture file as the events that a proxy at that place would have logged. Each server address is a listener."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import closing
 
 from msgspec.structs import replace
 
-from h2scope.diagnosis.dispatcher import Diagnosis
+from h2scope.builtin import CATALOGUE
+from h2scope.connection.observer import Rounds
+from h2scope.diagnosis.engine import Diagnosis
 from h2scope.events import Event, Finding
 from h2scope.explain.capture.files import CaptureFile, Packet
 from h2scope.explain.capture.flow import Blindness, Flow
-from h2scope.explain.capture.packets import ACK, FIN, RST, SYN, Endpoint, Segment, is_known_link, tcp_segment
+from h2scope.explain.capture.packets import ACK, FIN, RST, SYN, Segment, TcpEnd, is_known_link, tcp_segment
 from h2scope.explain.logs import LATEST_TIME, Entry
 from h2scope.explain.sources import Source
 from h2scope.explain.wording import counted
 from h2scope.state.limits import MIB, Limits
-from h2scope.state.scope import Scope
-from h2scope.wire import first_bytes
+from h2scope.state.scope import Notice, Scope
+from h2scope.wire.first_bytes import Opening
 
 MOST_SERVERS = 256
 MOST_FLOWS = 10_000
@@ -26,11 +26,8 @@ MOST_FLOWS = 10_000
 HELD_BY_ONE, HELD_BY_ALL = 16 * MIB, 64 * MIB
 # A closed connection is remembered this long, so that its last packets are not taken for a new one.
 _LINGER = 60.0
-_USUAL_PORTS = {2379, 2380, 4001, 8300, 8500, 8501, 8502, 8503, 50051}
-# These are about the proxy's own place and settings, and a capture has no proxy.
-_ONLY_FOR_PROXIES = {"proxy-bypass", "proxy-misconfigured"}
-# These rest on something not having happened, which a capture with parts missing cannot show.
-_FROM_ABSENCE = {"lease-at-risk"}
+_USUAL_PORTS = {50051, *(port for system in CATALOGUE.systems for port in system.ports)}
+_NEEDS = {cause.kind.name: cause.kind.needs for cause in CATALOGUE.rows.causes}
 # The core takes a time of 0 for "never", and a capture's clock can begin there.
 _EPOCH_SHIFT = 1000.0
 
@@ -59,7 +56,7 @@ _HIDDEN = {
     ),
 }
 
-_Key = frozenset[Endpoint]
+_Key = frozenset[TcpEnd]
 
 
 class Replay:
@@ -72,10 +69,12 @@ class Replay:
         self._ports = ports
         self._scope = Scope(source.name, Limits(), log_calls=True, log_keys=log_keys)
         self._scope.clock_offset = -_EPOCH_SHIFT
-        self._diagnosis = Diagnosis(self._scope, may_probe=False)
+        self._diagnosis = Diagnosis(self._scope, CATALOGUE.rows, may_probe=False)
+        self._interpreter = CATALOGUE.interpreter(self._scope)
+        self._rounds = Rounds(self._interpreter)
         # Least recently active first.
         self._flows: dict[_Key, Flow] = {}
-        self._servers: dict[Endpoint, str] = {}
+        self._servers: dict[TcpEnd, str] = {}
         self._held = 0
         self._now = 0.0
         self._swept_at = 0.0
@@ -157,7 +156,7 @@ class Replay:
         # A connection that awaits a missed packet only looks stuck, so the detectors are not shown it.
         links = self._scope.links
         stale = [links.pop(flow.link.id) for flow in self._flows.values() if flow.is_behind()]
-        for _ in self._diagnosis.sweep(now):
+        for _ in self._rounds.make(now):
             pass
         links.update((link.id, link) for link in stale)
         yield from self._drain()
@@ -187,7 +186,9 @@ class Replay:
         # An ACK, or a keepalive with its one byte, says nothing worth a connection.
         if not segment.flags & (SYN | FIN | RST) and segment.size <= 1:
             return None
-        from_its_start = bool(segment.flags & SYN) or _is_client_opening(segment.data)
+        from_its_start = bool(segment.flags & SYN) or _is_client_opening(
+            segment.data, self._interpreter.classify(segment.data)
+        )
         from_client = segment.flags & (SYN | ACK) != SYN | ACK if from_its_start else self._is_to_server(segment)
         client, server = (segment.source, segment.target) if from_client else (segment.target, segment.source)
         if self._ports and server.port not in self._ports:
@@ -200,13 +201,13 @@ class Replay:
             self._scope.add_listener(address, address, address)
         link = self._scope.add_link(self._scope.listeners[self._servers[server]], str(client), self._now)
         self.connections += 1
-        flow = Flow(self._scope, link, client, segment, self._hidden)
+        flow = Flow(self._interpreter, link, client, segment, self._hidden)
         if not from_its_start:
             flow.began_earlier()
         return flow
 
     def _is_to_server(self, segment: Segment) -> bool:
-        def likeness(end: Endpoint) -> tuple[bool, bool, bool, int]:
+        def likeness(end: TcpEnd) -> tuple[bool, bool, bool, int]:
             return end.port in self._ports, end in self._servers, end.port in _USUAL_PORTS, -end.port
 
         return likeness(segment.target) >= likeness(segment.source)
@@ -221,8 +222,11 @@ class Replay:
         scope = self._scope
         while notices := scope.take_notices():
             for notice in notices:
-                self._diagnosis.on_notice(notice)
-                if event := (self._for_a_capture(notice.event) if isinstance(notice.event, Finding) else notice.event):
+                if not isinstance(notice, Notice):
+                    self._diagnosis.examine(notice)
+                elif event := (
+                    self._for_a_capture(notice.event) if isinstance(notice.event, Finding) else notice.event
+                ):
                     yield self._entry(event, notice.at)
         if flow is not None:
             salvaged, flow.salvaged = flow.salvaged, []
@@ -234,7 +238,9 @@ class Replay:
         return Entry(event, min(max(now + self._scope.clock_offset, 0.0), LATEST_TIME))
 
     def _for_a_capture(self, finding: Finding) -> Finding | None:
-        if finding.kind in _ONLY_FOR_PROXIES or (finding.kind in _FROM_ABSENCE and self._may_miss(finding.listener)):
+        if (needs := _NEEDS[finding.kind]) == "a proxy" or (
+            needs == "every packet" and self._may_miss(finding.listener)
+        ):
             return None
         if finding.kind == "not-inspected":
             for why, text in _HIDDEN.items():
@@ -248,9 +254,8 @@ class Replay:
         return any(flow.is_behind() or flow.is_incomplete for flow in flows)
 
 
-def _is_client_opening(data: bytes) -> bool:
-    """For a connection whose handshake was missed. A ServerHello and Consul's lesser type bytes prove too little."""
-    opening = first_bytes.classify_client(data)
+def _is_client_opening(data: bytes, opening: Opening | None) -> bool:
+    """For a connection whose handshake was missed. A ServerHello and a system's lesser protocols prove too little."""
     if opening is None or opening.speaks == "opaque":
         return False
     return opening.speaks != "tls" or data[opening.offset + 5 : opening.offset + 6] == b"\x01"

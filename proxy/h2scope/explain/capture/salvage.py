@@ -4,11 +4,10 @@ Header blocks need the connection's whole history, but these two frames stand al
 segment that consists exactly of well-formed frames, and keeps it for as long as the frames that follow are so too.
 """
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Iterator
 
+from h2scope.connection import routine
 from h2scope.events import Goaway, RstStream, Side
 from h2scope.wire import codes, frames
 from h2scope.wire.text import MAX_TEXT, wire_text
@@ -50,7 +49,7 @@ def _is_whole_frames(data: bytes, cut: int) -> bool:
     return at == len(data) + cut or (cut > 0 and 0 < at < len(data) + cut)
 
 
-class FrameScanner:
+class Salvager:
     """One direction. `ended` is shared by both: the latest streams that the upstream ended."""
 
     def __init__(self, side: Side, ended: deque[int]) -> None:
@@ -98,7 +97,7 @@ class FrameScanner:
             code=codes.error_name(code),
             code_value=code,
             method=None,
-            routine=after_trailers,
+            routine=after_trailers and routine.late_reset_is_routine(code),
             age_s=None,
             after_end=after_trailers,
             after_trailers=after_trailers,
@@ -112,7 +111,7 @@ class FrameScanner:
             code_value=code,
             last_stream=frames.read_u31(payload, 0),
             debug=wire_text(payload[8:]),
-            routine=code == codes.NO_ERROR,
+            routine=routine.goaway_is_routine(self._side, code, "", refused=0, idle=False),
             open_streams=[],
             open_count=0,
             refused_streams=[],

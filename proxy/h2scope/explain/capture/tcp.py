@@ -5,8 +5,6 @@ precedes its request. Bytes that were acknowledged and are not in the file were 
 not acknowledged were lost by the network, and will be sent again.
 """
 
-from __future__ import annotations
-
 import heapq
 from collections.abc import Iterator
 from itertools import count
@@ -22,7 +20,7 @@ _SEGMENT_COST = 512
 _WRAP = 1 << 32
 
 
-class Data(NamedTuple):
+class Payload(NamedTuple):
     side: Side
     at: float
     data: bytes
@@ -36,16 +34,16 @@ class Hole(NamedTuple):
     size: int
 
 
-class Close(NamedTuple):
+class Hangup(NamedTuple):
     side: Side
     at: float
     how: CloseKind
 
 
-Delivery = Data | Hole | Close
+Delivery = Payload | Hole | Hangup
 
 
-class _Waiting(NamedTuple):
+class _Early(NamedTuple):
     seq: int
     arrival: int
     ack: int | None
@@ -61,7 +59,7 @@ class _Direction:
         # The next byte to deliver and the latest one acknowledged. Unlike sequence numbers, these don't wrap.
         self.next = 0
         self.acknowledged = 0
-        self.waiting: list[_Waiting] = []
+        self.waiting: list[_Early] = []
 
     def position(self, seq: int) -> int:
         if not self.started:
@@ -84,7 +82,7 @@ class Reassembly:
             other.acknowledged = ack
         reveals_hole = seq > own.next or (ack is not None and ack > other.next)
         if segment.size or segment.flags & (FIN | RST) or reveals_hole:
-            heapq.heappush(own.waiting, _Waiting(seq, next(self._arrivals), ack, at, segment))
+            heapq.heappush(own.waiting, _Early(seq, next(self._arrivals), ack, at, segment))
             self.held += len(segment.data) + _SEGMENT_COST
             yield from self._deliverable()
 
@@ -128,7 +126,7 @@ class Reassembly:
         seq, _, _, at, segment = heapq.heappop(own.waiting)
         self.held -= len(segment.data) + _SEGMENT_COST
         if segment.flags & RST:
-            yield Close(own.side, at, "reset")
+            yield Hangup(own.side, at, "reset")
             return
         end = seq + segment.size
         if own.finished or end < own.next:
@@ -136,10 +134,10 @@ class Reassembly:
         if end > own.next:
             data = segment.data[own.next - seq :]
             cut, own.next = end - own.next - len(data), end
-            yield Data(own.side, at, data, cut)
+            yield Payload(own.side, at, data, cut)
         if segment.flags & FIN:
             own.finished, own.next = True, end + 1
-            yield Close(own.side, at, "fin")
+            yield Hangup(own.side, at, "fin")
 
 
 def _may_go(own: _Direction, other: _Direction) -> bool:

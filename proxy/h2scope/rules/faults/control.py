@@ -1,7 +1,5 @@
 """The faults that send one of HTTP/2's control frames."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import cache, partial
 
@@ -11,7 +9,7 @@ from h2scope.rules.forms import ErrorCode, LastStream, SettingValue
 from h2scope.state.units import Duration
 from h2scope.wire import codes, frames
 
-# How long grpc-go waits for the PING between its two GOAWAYs.
+# How long gRPC servers wait for the PING between its two GOAWAYs.
 _DRAIN_PING_TIMEOUT = 5.0
 _LONGEST_DEBUG = 16_000
 

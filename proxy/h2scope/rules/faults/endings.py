@@ -1,7 +1,5 @@
 """The faults that end a call."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from typing import Annotated

@@ -1,7 +1,5 @@
 """The faults that change one gRPC message."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from h2scope.rules.faults.base import MESSAGE_MOMENTS, BaseFault, Target

@@ -1,7 +1,5 @@
 """The faults that hold bytes back, or let them through slowly."""
 
-from __future__ import annotations
-
 import math
 from random import Random
 from typing import Annotated, ClassVar

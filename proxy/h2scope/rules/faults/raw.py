@@ -1,7 +1,5 @@
 """The faults that act on the socket, whatever it carries."""
 
-from __future__ import annotations
-
 from typing import Literal
 
 from h2scope.events import Side

@@ -1,0 +1,159 @@
+"""The rows that hold what is known, and what can be said with them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from string import Formatter
+from typing import Any, NamedTuple, get_args, get_type_hints
+
+from h2scope.diagnosis.signs import Sign
+from h2scope.events import Confidence, Severity
+from h2scope.state.units import format_duration, format_size
+
+
+class Cause:
+    """One reason for a finding. What it leaves out, it has from its `parent`, and in the end from its `Kind`.
+
+    With `when` and a `summary` it stands alone, and the engine raises it. With only `when` it is a closer description
+    of its parent, which takes the parent's place where the sign shows. With neither, a detector raises it.
+
+    `summary`, `evidence` and `key` can name the observation's fields: `{method}`, `{request.bytes:size}`. `advice` can
+    name a topic, such as `{idle-timeout}`, on which the products have hints; what follows a colon goes between those.
+    """
+
+    kind: Kind
+
+    def __init__(
+        self, name: str, parent: Cause | None, advice: str = "", *, when: Sign[Any] | None = None,
+        summary: str | Callable[[Any], str] = "", evidence: Sequence[str] | Callable[[Any], list[str]] = (),
+        severity: Severity | None = None, confidence: Confidence = "likely", key: str = "", count: int = 1,
+        lasts: float = 0.0, follows: Sequence[Kind] = (), refinable: bool = False,
+    ) -> None:  # fmt: skip
+        self.name, self.parent, self.when, self.summary, self.evidence = name, parent, when, summary, evidence
+        self.confidence, self.count, self.refinable = confidence, count, refinable
+        self.advice: str = advice or (parent.advice if parent else "")
+        # None: that of its kind, unless a detector grades it.
+        self.severity: Severity | None = severity or (parent.severity if parent else None)
+        # Sightings with the same kind and key fold into one finding, which resolves `lasts` seconds after the latest.
+        self.key: str = key or (parent.key if parent else "")
+        self.lasts: float = lasts or (parent.lasts if parent else 300.0)
+        # An open finding of one of these kinds on the same listener is taken for what caused it.
+        self.follows: Sequence[Kind] = follows or (parent.follows if parent else ())
+        if parent is not None:
+            self.kind = parent.kind
+        self._check()
+
+    def seen(self, summary: str, evidence: Sequence[str], confidence: Confidence | None = None, **more: Any) -> Verdict:
+        """`summary` is made a sentence, unless it is given as `verbatim`. `more` are fields of the verdict."""
+        summary = summary if more.pop("verbatim", False) else sentence(summary)
+        own: dict[str, Any] = {"key": self.key, "severity": self.severity, "count": self.count}
+        return Verdict(self, summary, evidence, confidence or self.confidence, **own | more)
+
+    def tell(self, subject: Any) -> Verdict:
+        def fill(template: str) -> str:
+            return _TEMPLATES.vformat(template, (), subject)
+
+        summary = self.summary(subject) if callable(self.summary) else fill(self.summary)
+        evidence = self.evidence(subject) if callable(self.evidence) else [*map(fill, self.evidence), *subject.lines()]
+        is_whole = isinstance(self.summary, str) and self.summary.endswith(".")
+        return self.seen(summary, evidence, key=fill(self.key), verbatim=is_whole)
+
+    def _check(self) -> None:
+        if self.severity not in (None, *get_args(Severity)) or self.confidence not in get_args(Confidence):
+            raise ValueError(f"the cause {self.name} has a severity or a confidence that does not exist")
+        if self.summary and not self.when:
+            raise ValueError(f"the cause {self.name} has a summary, but no sign")
+        for template in (self.summary, self.key, *([] if callable(self.evidence) else self.evidence)):
+            for _, path, _, _ in _TEMPLATES.parse(template) if self.when and isinstance(template, str) else ():
+                owner: Any = self.when and self.when.sees
+                for name in path.split(".") if path else ():
+                    if name not in (fields := _fields_of(owner)) and not isinstance(getattr(owner, name, 0), property):
+                        raise ValueError(f"the cause {self.name} names {{{path}}}, which its observation does not have")
+                    owner = fields.get(name) or get_type_hints(getattr(owner, name).fget)["return"]
+
+
+class Kind(Cause):
+    """A `kind` of finding, which is also its most general cause. `meaning` is its entry in the manual."""
+
+    def __init__(
+        self, name: str, severity: Severity, meaning: str, advice: str, *, needs: str = "", **more: Any
+    ) -> None:
+        super().__init__(name, None, advice, **more)
+        self.kind, self.usual_severity, self.meaning = self, severity, meaning
+        # What a capture may lack for it: "a proxy", or "every packet" if it rests on something not having happened.
+        self.needs = needs
+
+
+class Also(NamedTuple):
+    """A product's own sign of a general cause, or its own form of a general sign."""
+
+    shows: Cause | Sign[Any]
+    when: Sign[Any]
+
+
+class _Templates(Formatter):
+    def get_value(self, key: int | str, args: Sequence[Any], kwargs: Any) -> Any:
+        return getattr(kwargs, str(key))
+
+    def format_field(self, value: Any, format_spec: str) -> str:
+        if format_spec in ("size", "duration"):
+            return format_size(value) if format_spec == "size" else format_duration(value)
+        return format(value, format_spec)
+
+
+_TEMPLATES = _Templates()
+_fields_of = cache(get_type_hints)
+
+
+def sentence(text: str) -> str:
+    return f"{text}." if text.startswith("h2scope") else f"{text[0].upper()}{text[1:]}."
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """One sighting. The engine fills in `listener`, `conn`, `stream` and `rule` from what was being looked at."""
+
+    cause: Cause
+    summary: str
+    evidence: Sequence[str]
+    confidence: Confidence
+    key: str
+    # In place of its kind's.
+    severity: Severity | None
+    # How many occurrences this adds. 0 restates a condition that goes on; a finding counts at least 1.
+    count: int
+    lasts: float | None = None
+    # It adds evidence that must be written although the count stays the same.
+    is_news: bool = False
+    listener: str | None = None
+    conn: int | None = None
+    stream: int | None = None
+    # The rule of ours that brought it about, which makes the finding `injected`.
+    rule: str | None = None
+    # The id of the finding that this follows from. If that one is injected, so is this.
+    caused_by: str | None = None
+
+    @property
+    def kind(self) -> Kind:
+        return self.cause.kind
+
+
+class Resolved(NamedTuple):
+    """The trouble is over. Without a `key`, for every finding of this kind on the listener."""
+
+    kind: Kind
+    listener: str | None = None
+    key: str | None = None
+
+
+class ProbeWish(NamedTuple):
+    """A `deep` probe tests the server's work and may wait some ten seconds; a plain one stops at what the port is."""
+
+    listener: str
+    reason: str
+    deep: bool = False
+
+
+Outcome = Verdict | Resolved | ProbeWish

@@ -1,0 +1,62 @@
+"""Puts each observation to the rows and the detectors, and their answers into the store."""
+
+from dataclasses import replace
+from itertools import chain
+
+from h2scope.diagnosis.cause import Outcome, ProbeWish, Resolved, Verdict
+from h2scope.diagnosis.detector import Desk
+from h2scope.diagnosis.facts import Probed
+from h2scope.diagnosis.rows import Rows
+from h2scope.diagnosis.wishes import WishQueue
+from h2scope.events import Finding, Probe
+from h2scope.state.observations import AboutLink, Concluded, Observation, Tick
+from h2scope.state.scope import Scope
+
+
+class Diagnosis:
+    """It only writes to the scope."""
+
+    def __init__(self, scope: Scope, rows: Rows, may_probe: bool) -> None:
+        self._emit = scope.emit
+        self._desk = Desk(scope, rows, may_probe)
+        self._store = self._desk.findings
+        self._wishes = WishQueue()
+
+    def findings(self) -> list[Finding]:
+        return self._store.all()
+
+    def take_wishes(self) -> list[ProbeWish]:
+        return self._wishes.take()
+
+    def examine(self, seen: Observation) -> None:
+        desk = self._desk
+        now = desk.now = seen.at
+        if isinstance(seen, AboutLink):
+            desk.listeners[seen.link.listener.name] = seen.link.listener
+        elif isinstance(seen, Tick):
+            desk.listeners = {listener.name: listener for listener in seen.listeners}
+        elif isinstance(seen, Probed):
+            wish, facts, seconds = seen.wish, seen.facts, round(seen.facts.seconds, 3)
+            self._wishes.finished(wish, now)
+            event = Probe(target=facts.target, reason=wish.reason, steps=facts.steps, duration_s=seconds)
+            event.listener = wish.listener
+            self._emit(event, now)
+        for outcome in chain(desk.ask(seen) or (), chain.from_iterable(desk.answers("sees", seen))):
+            self._accept(outcome, seen)
+        if isinstance(seen, Tick):
+            self._store.sweep(now)
+            self._wishes.grant(now)
+
+    def conclude(self, now: float) -> None:
+        """At the end of a run or a capture: says what was held back, and every finding's final count."""
+        self.examine(Concluded(at=now))
+        self._store.flush(now)
+
+    def _accept(self, outcome: Outcome, seen: Observation) -> None:
+        if isinstance(outcome, Verdict):
+            place = {name: getattr(outcome, name) or value for name, value in seen.place._asdict().items()}
+            self._store.add(replace(outcome, **place), seen.at)
+        elif isinstance(outcome, Resolved):
+            self._store.resolve(outcome._replace(listener=outcome.listener or seen.place.listener), seen.at)
+        elif self._desk.may_probe:
+            self._wishes.add(outcome, seen.at)

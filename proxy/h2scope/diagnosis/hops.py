@@ -1,0 +1,71 @@
+"""What a hop does wrong by itself."""
+
+import math
+
+from h2scope.diagnosis.cause import Cause, Kind
+from h2scope.diagnosis.detector import Answer, Detector, explains
+from h2scope.diagnosis.signs import ends
+from h2scope.state.observations import Closed, Failed
+from h2scope.state.units import counted, format_duration
+from h2scope.wire import codes
+
+# The defect acts within one round trip. Later than this, the GOAWAY is only a coincidence.
+_AT_ONCE = 1.0
+
+
+def _follows_goaway(call: Failed, within: float = _AT_ONCE) -> bool:
+    sent, ending = call.link.client.goaway, call.ending
+    if sent is None or sent.code != codes.NO_ERROR or call.opened_at > sent.at or call.request.overran:
+        return False
+    return call.at - sent.at <= within and (ending.by == "upstream" or (ending.by == "proxy" and bool(ending.rule)))
+
+
+def _summary(call: Failed) -> str:
+    if call.ending.by == "proxy":
+        return "a client's live streams were dropped when it sent a legal GOAWAY"
+    return "the next hop dropped a client's live streams when the client sent a legal GOAWAY"
+
+
+def _evidence(call: Failed) -> list[str]:
+    link, ending, sent = call.link, call.ending, call.link.client.goaway
+    assert sent is not None
+    deed = "sent its own GOAWAY and " * bool(ending.how == "cut" and link.upstream.goaway) + ending.words("deed")
+    lines = [
+        f"the client sent GOAWAY NO_ERROR (last stream {sent.last_stream}) with "
+        f"{counted(sent.open_streams, 'stream')} open, as it may",
+        f"{format_duration(call.at - sent.at)} later {ending.sender} {deed} stream {call.id}, {call.method}",
+        f"that is {link.server}, or a sidecar on the way to it; {call.system or 'a gRPC server'} keeps such streams",
+    ]
+    return [*lines[: 3 if ending.by == "upstream" else 2], link.client_line]
+
+
+# fmt: off
+DROPPED_STREAMS = Kind("goaway-dropped-streams", "error",
+    "The client sent a legal GOAWAY on a connection that it still uses, and the next hop dropped its live streams. "
+    "See [the incident](incidents/mesh-reset.md).",
+    "A client's GOAWAY only refuses streams that the server would open (RFC 9113, 6.8), and {keeps-streams: and } goes "
+    "on serving the client's. {drops-streams:, and }. Upgrade the mesh or proxy that is next in line, or have it pass "
+    "this port as plain TCP. Until then, `--rules shield-client-goaway` keeps the GOAWAY from it. {avoid-goaway}")
+ROWS = [
+    Cause("streams-forgotten-at-goaway", DROPPED_STREAMS, confidence="certain", summary=_summary, evidence=_evidence,
+        when=ends("rst_stream", code="STREAM_CLOSED", also=_follows_goaway)),
+    # A hop that forgot a stream says so only when the client next sends on it, which can be much later.
+    Cause("streams-forgotten-after-goaway", DROPPED_STREAMS, summary=_summary, evidence=_evidence,
+        when=ends("rst_stream", by="upstream", code="STREAM_CLOSED", also=lambda call: _follows_goaway(call,
+        math.inf))),
+    Cause("streams-ended-at-goaway", DROPPED_STREAMS, summary=_summary, evidence=_evidence,
+        when=ends("rst_stream", "cut", "goaway", also=_follows_goaway)),
+]
+HOP_FAULT = Kind("hop-fault", "error",
+    "The hop between two proxies made or changed a failure. Only [`h2scope explain`](explain.md) finds this.",
+    "Read the hop's own log and settings. If calls end at one age or silence, raise its timer ({hop-timers}). "
+    "Otherwise upgrade it, or have it pass this port on as plain TCP.")
+# fmt: on
+
+
+class DroppedConnections(Detector):
+    @explains(Closed)
+    def closed(self, seen: Closed) -> Answer:
+        """A close whose calls were explained here needs no second finding."""
+        explained = [self.findings.explaining(seen.link.id, stream) for stream in seen.cut]
+        return [] if explained and all(found and found.kind == DROPPED_STREAMS.name for found in explained) else None

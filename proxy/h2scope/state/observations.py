@@ -1,0 +1,293 @@
+"""What diagnosis is shown: copies of the live state, frozen at the moment that they describe.
+
+Detectors run later than the traffic. Since they see nothing but these, in the order in which they were made, their
+findings do not depend on how much later, nor on what else came in the same read. The fields that are copied are
+described where they are written: in `link`, `listener` and `stream`.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from operator import attrgetter
+from typing import Any, NamedTuple, Self
+
+import msgspec
+
+from h2scope.events import Certificate, CloseKind, Inspection, Sender, Side, TlsFacts
+from h2scope.state.endings import Ending, is_at_deadline
+from h2scope.state.units import format_duration, format_size
+from h2scope.wire import codes
+
+
+class Seen(msgspec.Struct, frozen=True, gc=False):
+    @classmethod
+    def of(cls, live: object, **given: object) -> Self:
+        """Its last fields are `given`. The others are copied by name from `live`, which never changes them in place."""
+        return cls(*_copier(cls.__struct_fields__, len(given))(live), **given)
+
+
+@cache
+def _copier(fields: tuple[str, ...], given: int) -> Callable[[object], Any]:
+    return attrgetter(*fields[: len(fields) - given])
+
+
+class SentGoaway(Seen, frozen=True):
+    at: float
+    code: int
+    last_stream: int
+    debug: str
+    open_streams: int
+    rule: str | None
+
+    def __str__(self) -> str:
+        return f"GOAWAY {codes.error_name(self.code)}" + (self.debug and f' "{self.debug}"')
+
+
+class Successes(Seen, frozen=True):
+    """When a call last ended well on one listener: of each route, of any, and of one that proves the server healthy."""
+
+    by_route: Mapping[str, float]
+    latest: float
+    proof: float
+
+
+class SeenListener(Seen, frozen=True):
+    name: str
+    listen: str
+    upstream: str
+    ends_tls: bool
+    upstream_tls: bool
+    has_client_cert: bool
+    server_name: str | None
+    last_connected_at: float
+    node: int
+    certificates: Mapping[str, Certificate]
+    successes: Successes
+
+
+class SeenPeer(Seen, frozen=True):
+    side: Side
+    address: str
+    opening: bytes
+    bytes: int
+    speaks: str
+    first_byte_at: float
+    last_byte_at: float
+    software: str
+    via: str
+    settings: Mapping[int, int]
+    initial_window: int
+    send_window: int
+    ping_times: Sequence[float]
+    unanswered_ping_at: float
+    ping_answered_at: float
+    resets: int
+    goaway: SentGoaway | None
+    violation: str
+    closed: CloseKind | None
+    tls: TlsFacts | None
+
+    @property
+    def header_limit(self) -> int:
+        return self.settings.get(codes.MAX_HEADER_LIST_SIZE, 0)
+
+
+class SeenLink(Seen, frozen=True):
+    id: int
+    opened_at: float
+    connected: bool
+    protocol: str
+    prefixes: tuple[str, ...]
+    inspection: Inspection
+    calls: int
+    last_stream_id: int
+    rule: str | None
+    closed_by: Sender | None
+    closed_how: CloseKind | None
+    closed_at: float
+    silence_before_close: float
+    error: str | None
+    listener: SeenListener
+    client: SeenPeer
+    upstream: SeenPeer
+    open_calls: int
+    # The upstream has answered a call, or has acknowledged the client's SETTINGS.
+    served: bool
+    # The protocol in words; the system whose private one it is; and whether a client ends its request with FIN.
+    spoken: str
+    system: str
+    half_closes: bool
+    # The product that the upstream is, if its headers or its SETTINGS give it away.
+    product: str
+
+    def name_of(self, sender: str) -> str:
+        """Never `the server`: the upstream may be a sidecar or a balancer."""
+        if sender != "upstream":
+            return "the client" if sender == "client" else "h2scope"
+        named = self.product.lower() in f"{self.upstream.software} {self.upstream.via}".lower()
+        product = self.product and f" ({self.product}{'' if named else ', by its SETTINGS'})"
+        return f"the upstream {self.listener.upstream}{product}"
+
+    @property
+    def server(self) -> str:
+        return self.name_of("upstream")
+
+    @property
+    def client_line(self) -> str:
+        software = f" ({self.client.software})" if self.client.software else ""
+        return f"connection {self.id}, from {self.client.address}{software}"
+
+
+class SeenHalf(Seen, frozen=True):
+    ended: bool
+    overran: bool
+    last_at: float
+    bytes: int
+    messages: int
+    header_bytes: int
+    credit: int
+    message_size: int
+    message_left: int
+
+
+class Place(NamedTuple):
+    """What an observation is about, and the rule of ours that had touched it."""
+
+    listener: str | None = None
+    conn: int | None = None
+    stream: int | None = None
+    rule: str | None = None
+
+
+class Observation(Seen, frozen=True, kw_only=True):
+    at: float
+    place: Place = Place()
+
+    def lines(self) -> list[str]:
+        """What it adds to the evidence of any finding."""
+        return []
+
+
+class Tick(Observation, frozen=True):
+    """About once a second, after a round of what is open."""
+
+    listeners: Sequence[SeenListener]
+
+
+class Concluded(Observation, frozen=True):
+    """Nothing more will be seen, so whatever was held back for more evidence is due."""
+
+
+class RuleFired(Observation, frozen=True):
+    rule: str
+    on_a_clock: bool
+
+
+class AboutLink(Observation, frozen=True, kw_only=True):
+    link: SeenLink
+
+    def lines(self) -> list[str]:
+        return [self.link.client_line]
+
+
+class StillOpen(AboutLink, frozen=True):
+    """Each open connection: once a second, or every few when there are thousands."""
+
+    # The method of its newest open call, and when that opened.
+    newest: tuple[str, float] | None
+
+
+class Closed(AboutLink, frozen=True):
+    """It comes after the endings of the calls that were cut, the first hundred of which it lists."""
+
+    cut: Sequence[int]
+
+
+class LostSight(AboutLink, frozen=True):
+    sender: Sender
+    reason: str
+
+
+class WentAway(AboutLink, frozen=True):
+    """`side` sent GOAWAY, or a fault did in its name."""
+
+    side: Side
+    sent: SentGoaway
+    routine: bool
+    # Of the client's latest request; and the size on the wire of the largest one that had just gone unanswered.
+    authority: str
+    header_names: Sequence[bytes]
+    largest_head: int
+
+
+class AboutCall(AboutLink, frozen=True):
+    id: int
+    method: str
+    grpc: bool
+    long_lived: bool
+    opened_at: float
+    timeout: float
+    authority: str
+    header_names: Sequence[bytes]
+    content_type: str
+    # What the server said, as opposed to the ending's message, which may be ours.
+    message: str
+    route: str
+    system: str
+    gives_up_after: float
+    detail: Mapping[str, Any]
+    request: SeenHalf
+    response: SeenHalf
+
+    @property
+    def age(self) -> float:
+        return self.at - self.opened_at
+
+    @property
+    def request_silence(self) -> float:
+        return self.at - self.request.last_at
+
+    @property
+    def response_silence(self) -> float:
+        return self.at - self.response.last_at
+
+    @property
+    def idle(self) -> float:
+        return min(self.request_silence, self.response_silence)
+
+
+class Waiting(AboutCall, frozen=True):
+    """In a round: a call that should have been short and is over a second old, or one that has no window left."""
+
+    # The method of a long-lived call on the same connection.
+    beside: str
+
+
+class Ended(AboutCall, frozen=True):
+    """A call that did not end well. Unless that is routine, it is a `Failed`."""
+
+    ending: Ending
+
+    @property
+    def at_deadline(self) -> bool:
+        return is_at_deadline(self.timeout, self.age)
+
+    @property
+    def sender(self) -> str:
+        return self.link.name_of(self.ending.by)
+
+    def lines(self) -> list[str]:
+        said, upstream = f' "{self.message}"' if self.message else "", self.link.upstream
+        request = f"{format_size(self.request.bytes)} ({'complete' if self.request.ended else 'still open'})"
+        response = format_size(self.response.bytes) if self.ending.answered else "nothing"
+        announced = ", ".join(filter(None, (upstream.software, upstream.via)))
+        return [
+            f"{self.method} (stream {self.id}) ended after {format_duration(self.age)} with {self.ending}{said}",
+            f"the client had sent {request}, last {format_duration(self.request_silence)} before; "
+            f"the upstream {response}, last {format_duration(self.response_silence)} before",
+            self.link.client_line,
+            *([f"the upstream calls itself {announced}"] if announced else []),
+        ]
+
+
+class Failed(Ended, frozen=True):
+    pass

@@ -1,0 +1,25 @@
+"""All that is known of Consul."""
+
+from h2scope.catalogue import System
+from h2scope.diagnosis.rows import rows_in
+from h2scope.systems.consul import causes, openings, subscriptions
+from h2scope.systems.consul.dialect import ConsulDialect
+from h2scope.systems.consul.survey import ConsulSurvey
+
+# fmt: off
+PRODUCT = System("Consul", rank=2, dialect=ConsulDialect, survey=ConsulSurvey, ports=[8300, 8500, 8501, 8502, 8503],
+    rows=rows_in(causes, openings, subscriptions),
+    hints={
+        "connection-limit": "Consul: http_max_conns_per_client and rpc_max_conns_per_client",
+        "grpc-port": "Consul on 8502",
+        "no-proxy-header": "Consul",
+        "rate-limit": "Consul: limits.request_limits, limits.rpc_rate",
+        "trusted-ca": "Consul: ca_file",
+    },
+    prints={
+        "unrecognized RPC byte: byte=80 | invalid msgType (80)": causes.RPC_PORT,
+        "all SubConns are in TransientFailure": [causes.TLS_BYTE, causes.STREAMING_OFF],
+        "failed to decode response: EOF | first record does not look like a TLS handshake": causes.TLS_BYTE,
+        "connection closed": [causes.RPC_PORT, causes.TLS_BYTE, causes.STREAMING_OFF],
+        "stream reset requested": subscriptions.RESUBSCRIBING,
+    })

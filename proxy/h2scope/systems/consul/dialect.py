@@ -1,0 +1,118 @@
+"""Consul: the Subscribe call behind its streaming backend, and its HTTP API."""
+
+import re
+from typing import Any
+from urllib.parse import parse_qs
+
+from h2scope.connection.dialect import Dialect, HttpAnswer
+from h2scope.connection.reader import MessageReader
+from h2scope.state.link import Link
+from h2scope.state.stream import Route, Stream
+from h2scope.state.units import parse_duration
+from h2scope.systems.consul import type_bytes
+from h2scope.wire.first_bytes import Opening
+from h2scope.wire.protobuf import BYTES, Fields
+from h2scope.wire.text import wire_text
+
+SUBSCRIBE = "/subscribe.StateChangeSubscription/Subscribe"
+_TOPICS = (
+    "Unknown", "ServiceHealth", "ServiceHealthConnect", "MeshConfig", "ServiceResolver", "IngressGateway",
+    "ServiceIntentions", "ServiceList", "ServiceDefaults", "APIGateway", "TCPRoute", "HTTPRoute", "InlineCertificate",
+    "BoundAPIGateway", "IPRateLimit", "SamenessGroup", "JWTProvider", "ExportedServices", "FileSystemCertificate",
+)  # fmt: skip
+# SubscribeRequest. Field 3 is the ACL token, and is never read.
+_TOPIC, _KEY, _INDEX, _DATACENTER, _WILDCARD, _NAMED_SUBJECT = 1, 2, 4, 5, 9, 10
+# Event. Any other field is a payload.
+_EVENT_INDEX, _END_OF_SNAPSHOT, _NEW_SNAPSHOT = 1, 2, 3
+_LONG_LIVED = re.compile(r"/envoy\.service\.\w+\.v\w+\.\w+/(Stream|Delta)|/hashicorp\.consul\.[\w.]+/(Watch|Stream)")
+
+# After these the next part of the path is an operation; after the others it is a key or a name.
+_ROUTE = re.compile(
+    r"/v1/(?:(?:acl|agent|catalog|connect|coordinate|event|health|internal|operator|session|status)/[a-z-]{1,24}"
+    r"|config|discovery-chain|kv|peerings?|query|snapshot|txn)(?=/|$)"
+)
+_ENDLESS_ROUTES = ("/v1/agent/monitor", "/v1/snapshot")
+_DEFAULT_WAIT, _LONGEST_WAIT = 300.0, 600.0
+# An error's body can quote the request, so only Consul's own phrases are kept.
+_ERRORS = re.compile(
+    rb"No cluster leader|No known Consul servers|No path to datacenter|ACL not found|Permission denied"
+    rb"|(?:RPC )?rate limit exceeded|failed to decode response: EOF|rpc error making call: (?:EOF|i/o deadline reached)"
+    rb"|rpc error getting client: failed to get conn"
+    rb"|rpc error: code = [A-Za-z]{2,20}(?: desc = all SubConns are in TransientFailure"
+    rb"(?:, latest connection error: connection closed)?)?"
+)
+
+
+class SubscribeReader(MessageReader):
+    """Keeps the call's `detail` current: what it asked for, and how far its snapshot got."""
+
+    def request(self, link: Link, stream: Stream, data: bytes, start: int, end: int, now: float) -> None:
+        detail: dict[str, Any] = {"topic": _TOPICS[0], "key": "", "index": 0}
+        fields = Fields(data, start, end)
+        while fields.next():
+            if fields.kind == BYTES:
+                if fields.number == _KEY:
+                    detail["key"] = wire_text(fields.content(), 128)
+                elif fields.number == _DATACENTER:
+                    detail["datacenter"] = wire_text(fields.content(), 128)
+                elif fields.number == _NAMED_SUBJECT and (subject := fields.nested()).next() and subject.number == 1:
+                    detail["key"] = wire_text(subject.content(), 128)
+            elif fields.number == _TOPIC:
+                detail["topic"] = _TOPICS[fields.value] if fields.value < len(_TOPICS) else str(fields.value)
+            elif fields.number == _INDEX:
+                detail["index"] = fields.value
+            elif fields.number == _WILDCARD and fields.value:
+                detail["key"] = "*"
+        stream.detail = detail | {"snapshot": "not needed" if detail["index"] else "incomplete", "events": 0}
+
+    def response(self, link: Link, stream: Stream, data: bytes, start: int, end: int, now: float) -> None:
+        detail = stream.detail
+        if detail is None:
+            return
+        fields = Fields(data, start, end)
+        while fields.next():
+            if fields.number == _EVENT_INDEX:
+                detail["last_index"] = fields.value
+            elif fields.number == _END_OF_SNAPSHOT:
+                detail["snapshot"] = "complete"
+            elif fields.number == _NEW_SNAPSHOT:
+                detail.update(snapshot="incomplete", index_too_old=True)
+            else:
+                detail["events"] += 1
+
+
+class ConsulDialect(Dialect):
+    name, protocols, private_alpn = "Consul", type_bytes.PROTOCOLS, ("consul/",)
+
+    def recognise(self, data: bytes) -> Opening | None:
+        return type_bytes.recognise(data)
+
+    def describe(self, route: Route) -> MessageReader | None:
+        if route.name == SUBSCRIBE or _LONG_LIVED.match(route.name):
+            route.long_lived = True
+        return SubscribeReader(request_bytes=4096, response_bytes=32) if route.name == SUBSCRIBE else None
+
+    def http_route(self, path: str) -> str | None:
+        found = _ROUTE.match(path)
+        return found[0] if found else None
+
+    def http_request(self, stream: Stream, query: bytes) -> None:
+        if stream.route.name.endswith(_ENDLESS_ROUTES):
+            stream.long_lived = True
+        values = {name: given[0] for name, given in parse_qs(query[:2048].decode("latin-1")).items()}
+        if values.get("index", "0").strip("0") or "hash" in values:
+            stream.long_lived = True
+            stream.detail = {"blocking": True, "wait_s": _wait(values.get("wait", ""))}
+
+    def http_response(self, link: Link, stream: Stream, answer: HttpAnswer, now: float) -> None:
+        if answer.status >= 400 and (error := _ERRORS.search(answer.body)):
+            stream.message = error[0].decode()
+        if stream.detail is not None and (backend := answer.headers.get(b"x-consul-query-backend")):
+            stream.detail["backend"] = wire_text(backend, 32)
+
+
+def _wait(text: str) -> float:
+    try:
+        return min(parse_duration(text) or _DEFAULT_WAIT, _LONGEST_WAIT)
+    except ValueError:
+        return _DEFAULT_WAIT

@@ -1,0 +1,137 @@
+"""Leases that are about to run out, and those that did."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from h2scope.diagnosis.cause import Cause, Kind, Outcome, ProbeWish, Resolved, Verdict
+from h2scope.diagnosis.detector import Desk, Detector, sees
+from h2scope.diagnosis.health import SERVER_TROUBLE
+from h2scope.state.observations import Tick
+from h2scope.state.units import format_duration
+from h2scope.systems.etcd.findings.lease_ttl import TTL_INVALID
+from h2scope.systems.etcd.observations import SLACK_SECONDS, LeaseExpired, RunningOut, SeenLease
+from h2scope.systems.etcd.state import lease_name
+from h2scope.wire import codes
+
+# By listener and rule, and then by id.
+_AtRisk = dict[tuple[str, str | None], dict[int, SeenLease]]
+
+# fmt: off
+LEASE_AT_RISK = Kind("lease-at-risk", "warning",
+    "Half of an etcd lease's TTL has passed, and its renewals are not getting through. A client that simply stops "
+    "renewing raises nothing.",
+    "When a lease runs out, its keys are deleted and its locks and elections pass to others. Mend what stops the "
+    "renewals. A client should renew on a new stream, or at another member, once half the TTL has passed without an "
+    "answer; if this one already has, by a way that avoids this proxy, the lease is safe.",
+    follows=SERVER_TROUBLE, needs="every packet")
+LEASE_LOST = Kind("lease-lost", "error",
+    "etcd itself says that a lease that was being renewed is gone. `caused_by` names what stopped the renewals.",
+    "Its keys are deleted, and any lock or leadership that it held has passed on; the holder must stop acting on it "
+    "and take a new lease. Mend what stopped the renewals. A client survives that by renewing on a new stream once "
+    "half the TTL has passed without an answer, or with a longer TTL.", follows=(*SERVER_TROUBLE, LEASE_AT_RISK))
+RENEWED_LATE = Cause("lease-renewed-too-late", LEASE_LOST,
+    "Its keys are deleted, and any lock or leadership that it held has passed on. The renewals stopped on the client's "
+    "side of this proxy: look for a pause in the client (garbage collection, a blocked event loop, CPU throttling) or "
+    "a hop in front, or use a longer TTL.", severity="warning", key="client")
+ALREADY_GONE = Cause("lease-already-gone", LEASE_LOST,
+    "Nothing is wrong if it was revoked or left to expire on purpose. Otherwise its holder must take a new lease.",
+    severity="info", confidence="certain", key="unknown")
+# fmt: on
+
+
+class Leases(Detector):
+    """Clients renew after a third of the TTL. By half of it, a renewal that was tried must have got through."""
+
+    def __init__(self, desk: Desk) -> None:
+        super().__init__(desk)
+        self._at_risk: _AtRisk = defaultdict(dict)
+        self._reported: _AtRisk = {}
+
+    @sees(RunningOut)
+    def gather(self, seen: RunningOut) -> None:
+        for lease in seen.leases:
+            if lease.carrier and _is_interrupted(lease, seen.at):
+                self._at_risk[lease.carrier.listener or "", lease.carrier.rule][lease.id] = lease
+
+    @sees(Tick)
+    def warn(self, tick: Tick) -> Iterator[Outcome]:
+        before, self._reported, self._at_risk = self._reported, self._at_risk, defaultdict(dict)
+        for listener in sorted({listener for listener, _ in before} - {listener for listener, _ in self._reported}):
+            yield Resolved(LEASE_AT_RISK, listener)
+        for (listener, rule), leases in self._reported.items():
+            lease = min(leases.values(), key=lambda lease: (lease.expires_at < tick.at, lease.expires_at, lease.id))
+            left = lease.expires_at - tick.at
+            outlook = f"runs out in {format_duration(left)}" if left > 0 else "may have run out"
+            summary = f"lease {lease_name(lease.id)} {outlook}, and no renewal is getting through"
+            evidence = _history(lease, tick.at) + [f"{len(leases)} leases are at risk here"] * (len(leases) > 1)
+            new = len(leases.keys() - before.get((listener, rule), {}).keys())
+            # Looked up at every round, since the probe that finds it ends after the warning was written.
+            cause = self._explanation(lease) or self.findings.first_open(SERVER_TROUBLE, listener, rule is not None)
+            conn = lease.carrier and lease.carrier.conn
+            yield LEASE_AT_RISK.seen(
+                summary, evidence, count=new, listener=listener, conn=conn, rule=rule, caused_by=cause
+            )
+            if new and not (rule or cause):
+                yield ProbeWish(listener, "a lease's renewals went unanswered", deep=True)
+
+    @sees(LeaseExpired)
+    def lost(self, seen: LeaseExpired) -> Iterator[Verdict]:
+        """Only etcd's own word counts: a lease that looks overdue from here may have been renewed elsewhere."""
+        lease, name, said = (
+            seen.lease,
+            lease_name(seen.lease.id),
+            "a renewal" if seen.renewing else "a question about it",
+        )
+        evidence = [*_history(lease, seen.at), f"etcd then answered {said}: the lease does not exist"]
+        if (carrier := lease.carrier) and _is_interrupted(lease, seen.at):
+            why = "its keep-alive stream failed" if lease.failed else "its renewals stopped getting through"
+            summary, cause = f"lease {name} was lost after {why}", self._explanation(lease)
+            yield LEASE_LOST.seen(summary, evidence, listener=carrier.listener, rule=carrier.rule, caused_by=cause)
+        elif seen.renewing and _was_kept_alive(lease):
+            gap = format_duration(seen.at - lease.renewed_at)
+            yield RENEWED_LATE.seen(f"lease {name} ran out between two renewals, {gap} apart", evidence)
+        elif seen.renewing:
+            yield ALREADY_GONE.seen(
+                f"a client tried to renew lease {name}, which had expired or been revoked", evidence
+            )
+
+    def _explanation(self, lease: SeenLease) -> str | None:
+        carrier = lease.carrier
+        found = self.findings.explaining(carrier.conn, carrier.stream) if carrier and lease.ending else None
+        # What was said of a lease on that stream does not explain the stream's end.
+        return found.id if found and found.kind not in (LEASE_LOST.name, TTL_INVALID.name) else None
+
+
+def _is_interrupted(lease: SeenLease, now: float) -> bool:
+    """Something other than its client stopped the renewals, while the lease could still have been saved."""
+    deadline, ending, asked_at = lease.renewed_at + lease.ttl, lease.ending, lease.asked_at
+    if ending is not None and lease.failed and ending.at < deadline:
+        return True
+    # A renewal that a rule drops or holds back is never seen.
+    if lease.carrier and lease.carrier.rule and (ending is None or ending.at > deadline - lease.ttl / 2):
+        return True
+    overdue = asked_at is not None and asked_at < deadline and now - asked_at >= min(SLACK_SECONDS, lease.ttl / 6)
+    return overdue and lease.unanswered
+
+
+def _was_kept_alive(lease: SeenLease) -> bool:
+    """Its client never let go of it. A single renewal on a call that was then cancelled is a one-off."""
+    if lease.carrier is None or not lease.renewals:
+        return False
+    return lease.ending is None or (lease.ending.how != "trailers" and lease.renewals > 1)
+
+
+def _history(lease: SeenLease, now: float) -> list[str]:
+    if not lease.term:
+        return ["neither its grant nor a renewal was seen here"]
+    last = "last renewed" if lease.renewals else "granted"
+    lines = [f"its TTL is {lease.ttl}s, and it was {last} here {format_duration(now - lease.renewed_at)} ago"]
+    if lease.carrier is None:
+        return lines
+    if lease.asked_at is not None and lease.asked_at < now and lease.unanswered:
+        lines.append(f"a renewal sent {format_duration(now - lease.asked_at)} ago had no answer in time")
+    fate = "is still open"
+    if ending := lease.ending:
+        fate = "was closed by the client" if ending.status == codes.OK else ending.words("fate")
+        fate += f" {format_duration(now - ending.at)} ago"
+    return [*lines, f"its keep-alive, stream {lease.carrier.stream} of connection {lease.carrier.conn}, {fate}"]

@@ -1,0 +1,94 @@
+"""etcd over plain HTTP: the v2 API, the JSON gateway to v3, and /health."""
+
+import re
+from typing import NamedTuple
+
+import msgspec
+
+from h2scope.connection.dialect import HttpAnswer
+from h2scope.state.link import Link
+from h2scope.state.stream import Stream
+from h2scope.systems.etcd.clusters import Clusters
+from h2scope.systems.etcd.errors import V2_RAFT_INTERNAL
+from h2scope.wire.text import wire_text
+
+# Only the parts of a path that cannot be a key or a user's name.
+_ROUTE = re.compile(
+    r"(/v2/(?:keys|members|machines|auth|stats)"
+    r"|/v3(?:alpha|beta)?/(?:watch|(?:kv|lease|cluster|maintenance|auth|lock|election)(?:/[a-z_-]{1,20}){1,2})"
+    r"|/health|/livez|/readyz|/version)(?:/|$)"
+)
+_WAITS = ("/watch", "/lease/keepalive", "/lock/lock", "/election/campaign", "/election/observe", "/snapshot")
+_V2_WAIT = re.compile(rb"(?:^|&)wait=true(?:&|$)")
+_V2_CODE = re.compile(rb'"errorCode":\s*([0-9]{1,4})')
+
+
+class V2Error(NamedTuple):
+    code: int
+    message: str
+    # Below code 300 this is the key.
+    cause: str
+
+    def describe(self, with_key: bool = False) -> str:
+        cause = f" ({self.cause})" if self.cause and (with_key or V2_RAFT_INTERNAL <= self.code < 400) else ""
+        return f"errorCode {self.code}: {self.message}{cause}" if self.message else f"errorCode {self.code}"
+
+
+class _ErrorBody(msgspec.Struct, rename={"code": "errorCode"}):
+    code: int = 0
+    message: str = ""
+    cause: str = ""
+    health: str = ""
+    reason: str = ""
+
+
+def route_of(path: str) -> str | None:
+    match = _ROUTE.match(path)
+    return match[1] if match else None
+
+
+def note_request(stream: Stream, query: bytes) -> None:
+    route = stream.route.name
+    if route.endswith(_WAITS) or (route.endswith("/v2/keys") and _V2_WAIT.search(query)):
+        stream.long_lived = True
+
+
+def note_response(clusters: Clusters, link: Link, stream: Stream, answer: HttpAnswer, now: float) -> None:
+    cluster_id = answer.headers.get(b"x-etcd-cluster-id", b"")
+    if re.fullmatch(rb"[0-9a-f]{1,16}", cluster_id):
+        cluster = clusters.find(link, int(cluster_id, 16), now)
+        term = answer.headers.get(b"x-raft-term", b"")
+        if re.fullmatch(rb"[0-9]{1,18}", term):
+            clusters.note_term(link, stream, cluster, int(term), now)
+        cluster.v2_seen_at = now
+    if answer.status < 400:
+        return
+    body = _decode(answer.body)
+    if error := v2_error(answer.body):
+        stream.message = error.describe(clusters.scope.log_keys)
+        stream.add_detail("error_code", error.code)
+    elif body.health:
+        stream.message = _text(f"health {body.health}" + (f": {body.reason}" if body.reason else ""))
+    elif body.message.startswith(("etcdserver: ", "context ")):
+        # The gateway's other errors can quote the request.
+        stream.message = _text(body.message)
+
+
+def v2_error(content: bytes) -> V2Error | None:
+    """The code is found even when a long key pushed the end of the JSON out of sight."""
+    match = _V2_CODE.search(content)
+    if match is None:
+        return None
+    body = _decode(content)
+    return V2Error(int(match[1]), _text(body.message), _text(body.cause))
+
+
+def _decode(content: bytes) -> _ErrorBody:
+    try:
+        return msgspec.json.decode(content, type=_ErrorBody)
+    except (ValueError, RecursionError):
+        return _ErrorBody()
+
+
+def _text(text: str) -> str:
+    return wire_text(text.encode(errors="replace"))
