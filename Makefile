@@ -8,13 +8,20 @@ RELEASE = build/venv
 PACKAGING = pyproject.toml $(wildcard setup.py MANIFEST.in)
 SOURCES = $(shell find proxy/h2scope rules -type f -not -name '*.pyc')
 
-.PHONY: demo test expected lint check-install bench soak fuzz peers clean
+.PHONY: demo test quick expected docs lint check-install bench soak fuzz peers clean
 
 demo: .venv/.package
 	.venv/bin/h2scope demo $(ARGS)
 
 test: .venv/.dev peers
 	.venv/bin/pytest --numprocesses=auto --dist=worksteal -rsfE $(ARGS)
+
+quick: .venv/.dev
+	NO_PEERS=1 .venv/bin/pytest --numprocesses=auto --dist=worksteal --quiet $(ARGS)
+
+docs: .venv/.package
+	.venv/bin/python scripts/reference.py
+	for subject in events config rules; do .venv/bin/h2scope schema $$subject > docs/schemas/$$subject.json; done
 
 expected: .venv/.dev
 	rm -rf tests/expected

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import random
 
 import pytest
 
@@ -14,6 +15,7 @@ from tests.support.grpc_client import Client
 from tests.support.grpc_service import Service
 from tests.support.playback import Playback
 from tests.support.programs import MissingPeer
+from tests.support.retelling import findings_of, retell
 from tests.support.watched import Watched
 
 
@@ -21,7 +23,7 @@ def _skip_without_peer():
     try:
         return (yield)
     except MissingPeer as missing:
-        if os.environ.get("CI", "").lower() in ("1", "true"):
+        if os.environ.get("CI", "").lower() in ("1", "true") and not os.environ.get("NO_PEERS"):
             raise
         pytest.skip(str(missing))
 
@@ -36,7 +38,10 @@ def pytest_runtest_call(item):
     try:
         yield from _skip_without_peer()
         if item.get_closest_marker("scene") and not item.get_closest_marker("hypothesis"):
-            expected.check(item, Playback.made)
+            scenes = list(Playback.made)
+            expected.check(item, scenes)
+            for scene in (scene for scene in scenes if scene.events("finding")):
+                assert findings_of(retell(scene, random.Random(item.name))) == findings_of(scene), "on being retold"
     finally:
         Playback.made.clear()
 

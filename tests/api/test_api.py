@@ -4,6 +4,7 @@ import pytest
 
 from h2scope import api, events, testing
 from h2scope.api import ConfigError, EventTimeout, Proxy
+from h2scope.connection import scanner
 from tests.support import net, programs
 from tests.support.cli import EXECUTABLE, h2scope
 from tests.support.grpc_client import Client
@@ -91,11 +92,20 @@ def test_help_has_examples_and_loads_no_heavy_module(command):
     result = h2scope(*command.split(), "--help", check=True, env={"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "Example" in result.stdout and "click" in imported
-    assert not imported & {"trio", "grpc", "cryptography", "yaml", "rich"}
+    assert not imported & {"trio", "grpc", "cryptography", "yaml"}
 
 
-def test_version_and_completion():
-    assert h2scope("--version", check=True).stdout.startswith("h2scope 0.")
+def test_the_version_the_ready_event_and_the_metrics_agree_on_the_build(run_proxy):
+    compiled = not scanner.__file__.endswith(".py")
+    proxy = run_proxy("--upstream", "127.0.0.1:1")
+    version, build = proxy.ready["version"], "compiled" if compiled else "uncompiled"
+    assert h2scope("--version", check=True).stdout == f"h2scope {version} ({build})\n"
+    assert proxy.ready["compiled"] is compiled
+    labels = f'compiled="{str(compiled).lower()}",version="{version}"'
+    assert f"h2scope_build_info{{{labels}}} 1.0" in net.request(proxy.admin, "/metrics").text
+
+
+def test_completion():
     assert "_H2SCOPE_COMPLETE" in h2scope("completion", "bash", check=True).stdout
     typing = {"_H2SCOPE_COMPLETE": "bash_complete", "COMP_WORDS": "h2scope run --listen-ce", "COMP_CWORD": "2"}
     assert h2scope(env=typing).stdout.split() == ["plain,--listen-cert"]

@@ -352,8 +352,7 @@ def test_end_of_a_run_brings_out_what_was_held_back():
     scene.wait(60)
     call.reset("upstream", codes.INTERNAL_ERROR)
     hang_up_mutely(scene)
-    scene.diagnosis.conclude(scene.now)
-    scene.settle()
+    scene.conclude()
     assert {"stream-timeout", "upstream-down"} <= {event.kind for event in scene.events("finding")}
 
 

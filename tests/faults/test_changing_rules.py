@@ -194,7 +194,7 @@ def test_each_kind_of_failure_replays_at_the_same_moment(failure):
 
     production, replay = Playback(), Playback()
     original = experience(production, failure)
-    replay.rules.add(parse_rules(rule_file_text(production.log, "log").encode(), "replay"), replay.now)
+    replay.load(rule_file_text(production.log, "log"), API_LIFETIME)
     assert len(replay.rules.rules) == 1
     assert experience(replay, FAILURES[failure]) == original
     assert "rules: []" in rule_file_text(replay.log, "log")

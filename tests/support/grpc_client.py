@@ -8,6 +8,7 @@ from typing import Any, Self
 import grpc
 
 from tests.support.certs import Identity
+from tests.support.programs import need_peer
 
 Options = Sequence[tuple[str, object]]
 
@@ -64,6 +65,7 @@ class Client:
     """
 
     def __init__(self, address: str, **options: Any) -> None:
+        need_peer("grpcio")
         self.channel = channel(address, **options)
 
     def __enter__(self) -> Self:

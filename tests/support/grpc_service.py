@@ -10,6 +10,7 @@ import grpc
 from tests.support import net
 from tests.support.certs import Identity
 from tests.support.grpc_client import Options
+from tests.support.programs import need_peer
 
 ECHO = "/test.Service/Echo"  # unary: the request
 SLOW = "/test.Service/Slow"  # unary: b"0.5" answers after that many seconds; b"" never does
@@ -33,6 +34,7 @@ class Service:
         address: str | None = None,
         workers: int = 64,
     ) -> None:
+        need_peer("grpcio")
         self.address = address or net.free_address()
         self.calls: list[str] = []
         self._running: set[threading.Event] = set()

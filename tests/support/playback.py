@@ -30,6 +30,9 @@ class Playback:
 
     def __init__(self, *rules, seed=None, may_probe=False, catalogue=CATALOGUE, **options):
         self.now = START
+        # All that was done to it, as (method, arguments), so that `retelling` can do it again.
+        self.script = []
+        self.options = {"may_probe": may_probe, "catalogue": catalogue, **options}
         self.scope = Scope("test", **options)
         self.listener = self.scope.add_listener("default", "127.0.0.1:12379", "127.0.0.1:2379")
         self.rules = RuleBook(self.scope, "api", catalogue.shapes)
@@ -45,6 +48,7 @@ class Playback:
 
     def connect(self, address="127.0.0.1:50000", error=None):
         """With an `error`, the upstream cannot be dialled."""
+        self.script.append(("connect", (self.listener.name, self.listener.listen, self.listener.upstream, address)))
         wire = Wire(
             self, Connection(self.interpreter, self.scope.add_link(self.listener, address, self.now), self.rules)
         )
@@ -53,15 +57,21 @@ class Playback:
         return wire
 
     def arm(self, *rules, seed=None):
-        self.rules.add(parse_rules(json.dumps({"seed": seed, "rules": rules}).encode(), "test"), self.now, math.inf)
+        self.load(json.dumps({"seed": seed, "rules": rules}))
+
+    def load(self, text, lifetime=math.inf):
+        self.script.append(("load", (text, lifetime)))
+        self.rules.add(parse_rules(text.encode(), "test"), self.now, lifetime)
         self._rules_changed()
 
     def disarm(self, name=None):
+        self.script.append(("disarm", (name,)))
         self.rules.remove(name, self.now) if name else self.rules.clear(self.now)
         self._rules_changed()
 
     def wait(self, seconds):
         """Let time pass, stopping at every deadline and sweeping once a second."""
+        self.script.append(("wait", (seconds,)))
         until = self.now + seconds
         while True:
             deadlines = [wire.connection.deadline for wire in self.wires]
@@ -86,7 +96,14 @@ class Playback:
             wires[step.conn].close(step.side, step.close) if step.close else wires[step.conn].send(step.side, step.data)
         return wires
 
+    def conclude(self):
+        self.script.append(("conclude", ()))
+        self.dispatch()
+        self.diagnosis.conclude(self.now)
+        self.dispatch()
+
     def probed(self, wish, facts):
+        self.script.append(("probed", (wish, facts)))
         self.scope.observe(Probed(wish, facts, at=self.now, place=Place(wish.listener)))
         self.settle()
 
@@ -105,6 +122,9 @@ class Playback:
         for wire in self.wires:
             for side in SIDES:
                 wire.received[side] += wire.connection.data_to_send(side)
+        self.dispatch()
+
+    def dispatch(self):
         while self.scope.notices:
             for notice in self.scope.take_notices():
                 if isinstance(notice, Notice):
@@ -129,6 +149,7 @@ class Wire:
         self._playback = playback
 
     def send(self, side, data):
+        self._playback.script.append(("send", (self.link.id, side, bytes(data))))
         self.sent[side] += data
         generation = self._playback.rules.generation
         self.connection.receive(side, bytes(data), self._playback.now)
@@ -139,6 +160,7 @@ class Wire:
 
     def tell(self, what, *arguments, **options):
         """Call a method of the `Connection`, with the time."""
+        self._playback.script.append(("tell", (self.link.id, what, arguments, options)))
         getattr(self.connection, what)(*arguments, now=self._playback.now, **options)
         self._playback.settle()
 

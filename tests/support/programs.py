@@ -9,13 +9,21 @@ ROOT = Path(__file__).resolve().parents[2]
 
 
 class MissingPeer(Exception):
-    """A peer is not installed. This skips a test, or fails it under CI."""
+    """A peer is not installed. This skips a test, or fails it under CI unless NO_PEERS is set."""
 
     def __init__(self, name: str) -> None:
         super().__init__(f"{name} is not installed (scripts/install-peers installs what it can)")
 
 
+def need_peer(name: str) -> None:
+    """Under `make quick`, a test is skipped the moment that it asks for a real peer."""
+    if os.environ.get("NO_PEERS"):
+        raise MissingPeer(name)
+
+
 def find(name: str) -> str:
+    if not name.endswith("/h2scope"):
+        need_peer(name)
     # Our pinned copies win, and Debian keeps servers in sbin, which is not on an ordinary user's PATH.
     places = [str(ROOT / ".peers/conda/bin"), os.environ.get("PATH", ""), "/usr/sbin"]
     path = shutil.which(name, path=os.pathsep.join(places))

@@ -78,11 +78,11 @@ class Http2Wire:
         self._close(side)
         self._close(other(side))
 
-    def start(self, method, timeout=None):
+    def start(self, method, timeout=None, **metadata):
         call = Exchange(self, next(self._ids))
         fields = {":method": "POST", ":scheme": "http", ":path": method, "content-type": "application/grpc"}
         fields |= {"grpc-encoding": "gzip"} | ({"grpc-timeout": f"{timeout * 1000:.0f}m"} if timeout else {})
-        self.headers("client", call.id, fields)
+        self.headers("client", call.id, fields | metadata)
         return call
 
     def unary(self, method, request=None, response=None, **options):
@@ -137,8 +137,8 @@ class Exchange:
     def renew(self, lease, ttl):
         return self.ask({1: lease}).answer(header() | {2: lease, 3: ttl})
 
-    def finish(self, status=0, message=""):
-        trailers = self._response_head | {"grpc-status": str(status), "grpc-message": message}
+    def finish(self, status=0, message="", **headers):
+        trailers = self._response_head | {"grpc-status": str(status), "grpc-message": message} | headers
         self.wire.headers("upstream", self.id, trailers, end=True)
 
     def reset(self, side, code):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
+from operator import attrgetter
 from string import Formatter
 from typing import Any, NamedTuple, get_args, get_type_hints
 
@@ -52,9 +53,7 @@ class Cause:
         return Verdict(self, summary, evidence, confidence or self.confidence, **own | more)
 
     def tell(self, subject: Any) -> Verdict:
-        def fill(template: str) -> str:
-            return _TEMPLATES.vformat(template, (), subject)
-
+        fill = partial(_filled, subject=subject)
         summary = self.summary(subject) if callable(self.summary) else fill(self.summary)
         evidence = self.evidence(subject) if callable(self.evidence) else [*map(fill, self.evidence), *subject.lines()]
         is_whole = isinstance(self.summary, str) and self.summary.endswith(".")
@@ -66,12 +65,10 @@ class Cause:
         if self.summary and not self.when:
             raise ValueError(f"the cause {self.name} has a summary, but no sign")
         for template in (self.summary, self.key, *([] if callable(self.evidence) else self.evidence)):
-            for _, path, _, _ in _TEMPLATES.parse(template) if self.when and isinstance(template, str) else ():
-                owner: Any = self.when and self.when.sees
-                for name in path.split(".") if path else ():
-                    if name not in (fields := _fields_of(owner)) and not isinstance(getattr(owner, name, 0), property):
-                        raise ValueError(f"the cause {self.name} names {{{path}}}, which its observation does not have")
-                    owner = fields.get(name) or get_type_hints(getattr(owner, name).fget)["return"]
+            for _, path, form, _ in Formatter().parse(template) if isinstance(template, str) else ():
+                if path and not (self.when and _has(self.when.sees, path) and form in _FORMS):
+                    field = f"{{{path}{form and ':'}{form}}}"
+                    raise ValueError(f"the cause {self.name} names {field}, which its observation cannot give")
 
 
 class Kind(Cause):
@@ -93,18 +90,22 @@ class Also(NamedTuple):
     when: Sign[Any]
 
 
-class _Templates(Formatter):
-    def get_value(self, key: int | str, args: Sequence[Any], kwargs: Any) -> Any:
-        return getattr(kwargs, str(key))
-
-    def format_field(self, value: Any, format_spec: str) -> str:
-        if format_spec in ("size", "duration"):
-            return format_size(value) if format_spec == "size" else format_duration(value)
-        return format(value, format_spec)
-
-
-_TEMPLATES = _Templates()
+_FORMS: dict[str, Callable[[Any], str]] = {"": str, "size": format_size, "duration": format_duration}
 _fields_of = cache(get_type_hints)
+
+
+def _has(owner: Any, path: str) -> bool:
+    name, _, rest = path.partition(".")
+    getter = getattr(getattr(owner, name, None), "fget", None)
+    kind = get_type_hints(getter)["return"] if getter else _fields_of(owner).get(name)
+    return kind is not None and (not rest or _has(kind, rest))
+
+
+def _filled(template: str, subject: object) -> str:
+    parts = Formatter().parse(template)
+    return "".join(
+        text + (_FORMS[form or ""](attrgetter(path)(subject)) if path else "") for text, path, form, _ in parts
+    )
 
 
 def sentence(text: str) -> str:

@@ -36,8 +36,14 @@ def ends(
     also: Callable[[Failed], object] = bool,
 ) -> Sign[Failed]:
     """A call failed in all the ways given. It is `saying` a text that its message holds; `…` stands for a few words."""
-    names = {*get_args(EndKind), *codes.STATUS_NAMES, *codes.ERROR_NAMES, ""}
-    if unknown := {*hows, *status, code} - names or isinstance(saying, str):
+    named = (
+        (hows, get_args(EndKind)),
+        ([by], get_args(Sender)),
+        (status, codes.STATUS_NAMES),
+        ([code], codes.ERROR_NAMES),
+    )
+    unknown = [name for names, known in named for name in names if name and name not in known]
+    if unknown or isinstance(saying, str):
         raise ValueError(f"a sign names {unknown or 'one text in place of a list'}, which cannot be")
     words = re.compile("|".join(re.escape(text).replace("…", ".{0,40}") for text in saying), re.IGNORECASE)
 
