@@ -80,7 +80,7 @@ def make_account(digest: Digest, inputs: list[Input], notes: list[str]) -> Accou
     add_hop_faults(digest, blames)
     for hop in hops:
         causes.link_across(digest, hop, [blame for judged in blames.values() for blame in judged])
-    notes = [*notes, *_notes(digest, hops, blames)]
+    notes = [*notes, *_notes_on_inputs(digest), *_notes_on_hops(digest, hops, blames)]
     if finder.untried_pairs:
         notes.append(f"{counted(finder.untried_pairs, 'pair')} of proxies went uncompared; give fewer logs at once.")
     return Account(
@@ -132,8 +132,7 @@ def _in_order(seen: dict[str, SeenFinding]) -> list[Finding]:
 
 
 def _path(hop: Hop) -> Path:
-    named = hop.front.server if hop.front.server != hop.back.server else None
-    between = "" if hop.is_direct else f"a hop ({named}) -> " if named else "a hop -> "
+    between = "" if hop.is_direct else f"a hop ({hop.server}) -> " if hop.server else "a hop -> "
     server = "" if hop.back.witness.is_capture else f" -> {hop.back.upstream or 'the server'}"
     summary = f"clients -> {hop.front.label} -> {between}{hop.back.label}{server}"
     if not hop.ordered:
@@ -145,29 +144,18 @@ def _path(hop: Hop) -> Path:
 
 def _lines(digest: Digest, blames: dict[FailureGroup, list[Blame]]) -> Iterator[Line]:
     for group in digest.failures.values():
-        outcome, witness = group.outcome, group.vantage.witness
+        outcome, vantage = group.outcome, group.vantage
         what = f"{group.method}: {outcome} from {milestones.sender(outcome.by, outcome.rule)}"
         if outcome.how == "trailers" and group.message:
             what += f' "{group.message}"'
         elif outcome.status == codes.DEADLINE_EXCEEDED and outcome.by == "client":
             what += ", at its deadline"
-        yield Line(
-            first=corrected(witness, group.first),
-            last=corrected(witness, group.last),
-            seen_by=group.vantage.label,
-            count=group.calls.count,
-            what=what,
-            origins=list(_origins(digest, blames.get(group, []))),
-        )
-    for milestone in digest.milestones.values():
-        witness = milestone.witness
-        yield Line(
-            first=corrected(witness, milestone.first),
-            last=corrected(witness, milestone.last),
-            seen_by=_place(witness, milestone.vantage),
-            count=milestone.count,
-            what=milestone.text,
-        )
+        first, last = corrected(vantage.witness, group.first), corrected(vantage.witness, group.last)
+        origins = list(_origins(digest, blames.get(group, [])))
+        yield Line(first=first, last=last, seen_by=vantage.label, count=group.calls.count, what=what, origins=origins)
+    for (witness, place, text), milestone in digest.milestones.items():
+        first, last = corrected(witness, milestone.first), corrected(witness, milestone.last)
+        yield Line(first=first, last=last, seen_by=_place(witness, place), count=milestone.count, what=text)
     for witness in digest.witnesses.all:
         if len(witness.runs) > 1:
             first, last = (corrected(witness, witness.runs[index].start) for index in (1, -1))
@@ -204,7 +192,7 @@ def _origin(digest: Digest, blame: Blame) -> str:
     return f"made {maker}{reworded}; the hop only passed it on"
 
 
-def _notes(digest: Digest, hops: list[Hop], blames: dict[FailureGroup, list[Blame]]) -> Iterator[str]:
+def _notes_on_inputs(digest: Digest) -> Iterator[str]:
     witnesses = digest.witnesses
     for witness in witnesses.all:
         if dropped := sum(run.dropped for run in witness.runs):
@@ -218,7 +206,6 @@ def _notes(digest: Digest, hops: list[Hop], blames: dict[FailureGroup, list[Blam
     blind = [vantage.label for vantage in witnesses.vantages if vantage.blind and not vantage.witness.is_capture]
     if blind:
         yield f"Some connections through {', '.join(blind[:8])} could not be seen into, so their failures are not here."
-    yield from _notes_on_hops(digest, hops, blames)
 
 
 def _notes_on_hops(digest: Digest, hops: list[Hop], blames: dict[FailureGroup, list[Blame]]) -> Iterator[str]:

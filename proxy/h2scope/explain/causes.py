@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable
+from operator import attrgetter
 
 from h2scope.diagnosis.health import SERVER_TROUBLE
 from h2scope.explain.blame import Blame
@@ -16,6 +17,7 @@ _SAME_CLOSE = 0.1
 _SAME_MOMENT = 1.0
 # With one of these behind it, a hop that gives up on a call is not the first cause.
 _SERVER_TROUBLES = [kind.name for kind in SERVER_TROUBLE]
+_end = attrgetter("end")
 
 
 def link_hop_fault(digest: Digest, fault: SeenFinding, hop: Hop, blames: list[Blame]) -> None:
@@ -76,10 +78,6 @@ def _sources(seen: SeenFinding, by_end: list[SeenCall]) -> set[SeenCall]:
         near = by_end[bisect_left(by_end, at - slack, key=_end) : bisect_left(by_end, at + slack, key=_end)]
         found.update(call for call in near if conn in (None, call.conn))
     return found
-
-
-def _end(call: SeenCall) -> float:
-    return call.end
 
 
 def _server_trouble(digest: Digest, hop: Hop, start: float, end: float) -> SeenFinding | None:

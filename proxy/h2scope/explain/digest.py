@@ -68,11 +68,8 @@ class FailureGroup:
 
 @dataclass
 class Milestone:
-    """Anything else worth a line, with its repeats."""
+    """The repeats of anything else that is worth a line."""
 
-    witness: Witness
-    vantage: Vantage | None
-    text: str
     first: float
     last: float
     count: int = 0
@@ -109,6 +106,7 @@ class Digest:
         self.findings: dict[str, SeenFinding] = {}
         self.failures: dict[tuple[int, int, int], FailureGroup] = {}
         self.other_calls: dict[int, Sample[SeenCall]] = defaultdict(lambda: Sample(_OTHERS_SAMPLED))
+        # By who saw it, where, and its line.
         self.milestones: dict[tuple[Witness, Vantage | None, str], Milestone] = {}
         self.routine: Counter[str] = Counter()
         self.successes = 0
@@ -195,9 +193,8 @@ class Digest:
 
     def _open_lane(self, container: bytes, call: Call, vantage: Vantage) -> None:
         if len(self._lanes) < _MOST_LANES and len(call.proxy + call.method + (call.listener or "")) < _LONGEST_TEXT:
-            lane = _FastPath(
-                vantage.witness, vantage.id, self.calls.method_id(call.method), self.other_calls[vantage.id]
-            )
+            method = self.calls.method_id(call.method)
+            lane = _FastPath(vantage.witness, vantage.id, method, self.other_calls[vantage.id])
             self._lanes[container, call.proxy, call.listener, call.method] = lane
 
     def _add_success(self, lane: _FastPath, call: Call, at: float) -> bool:
@@ -205,19 +202,8 @@ class Digest:
         duration, conn, asked, answered = call.duration_s, call.conn or 0, call.request.bytes, call.response.bytes
         if not (0 <= duration < _LONGEST_CALL and 0 <= conn | call.stream | asked | answered <= _LARGEST_COUNT):
             return False
-        row = (
-            lane.vantage,
-            lane.method,
-            1,
-            at - duration,
-            duration,
-            asked,
-            answered,
-            self._success,
-            conn,
-            call.stream,
-            0,
-        )
+        start = at - duration
+        row = (lane.vantage, lane.method, 1, start, duration, asked, answered, self._success, conn, call.stream, 0)
         self.calls.add(row)
         sample = lane.sample
         if sample.count % sample.step:
@@ -304,7 +290,7 @@ class Digest:
             if key not in self.milestones and len(self.milestones) >= MOST_MILESTONES:
                 self.left_out["other event"] += 1
                 return
-            milestone = self.milestones.setdefault(key, Milestone(witness, vantage, text, at, at))
+            milestone = self.milestones.setdefault(key, Milestone(at, at))
             milestone.first, milestone.last = min(milestone.first, at), max(milestone.last, at)
             milestone.count += 1
 

@@ -18,11 +18,13 @@ from h2scope.state.timers import timer_in
 
 LOG_CALLS_ADVICE = "Run both proxies with --log-calls and repeat the failure: that would settle it."
 
+# By the call in front: it can have been judged from both sides.
+_Case = dict[SeenCall, Blame]
+
 
 def add_hop_faults(digest: Digest, blames: dict[FailureGroup, list[Blame]]) -> None:
     outcomes = digest.calls.outcomes
-    # By the call in front: it can have been judged from both sides.
-    cases: dict[tuple[Hop, bool, str], dict[SeenCall, Blame]] = defaultdict(dict)
+    cases: dict[tuple[Hop, bool, str], _Case] = defaultdict(dict)
     unchecked: dict[Hop, int] = defaultdict(int)
     for group, judged in blames.items():
         for blame in judged:
@@ -41,15 +43,11 @@ def add_hop_faults(digest: Digest, blames: dict[FailureGroup, list[Blame]]) -> N
         digest.findings[fault.finding.id] = fault
 
 
-def _hop_name(hop: Hop) -> str:
-    named = hop.front.server and hop.front.server != hop.back.server
-    return f"the hop between {hop.front.label} and {hop.back.label}" + (f" ({hop.front.server})" if named else "")
-
-
-def _finding(digest: Digest, case: dict[SeenCall, Blame], unpaired: int, unchecked: int) -> SeenFinding:
+def _finding(digest: Digest, case: _Case, unpaired: int, unchecked: int) -> SeenFinding:
     front, best = max(case.items(), key=lambda item: (SURENESS.index(item[1].confidence), -item[0].end))
-    hop, witness = best.hop, best.hop.front.witness
-    evidence = list(_evidence(digest.calls, case, front, best))
+    hop = best.hop
+    methods = sorted({digest.calls.methods[call.method] for call in case})
+    evidence = list(_evidence(digest.calls, case, methods, front, best))
     if unpaired:
         evidence.append(f"{counted(unpaired, 'more call')} ended alike in front, with no match behind")
     if unchecked:
@@ -59,7 +57,7 @@ def _finding(digest: Digest, case: dict[SeenCall, Blame], unpaired: int, uncheck
     if best.doubt:
         evidence.append(f"not certain: {best.doubt}")
     verdict = HOP_FAULT.seen(
-        _summary(digest.calls, case, front, best),
+        _summary(digest.calls, len(case), methods, front, best),
         evidence,
         best.confidence,
         severity="warning" if best.confidence == "possible" else None,
@@ -69,23 +67,21 @@ def _finding(digest: Digest, case: dict[SeenCall, Blame], unpaired: int, uncheck
         verbatim=True,
     )
     first, last = min(call.end for call in case), max(call.end for call in case)
-    finding = finding_of(
-        verdict, CATALOGUE.rows, f"hop-fault-{zlib.crc32(ascii((verdict.summary, first)).encode()):08x}"
-    )
-    finding.v, finding.proxy = events.FORMAT_VERSION, witness.name
-    finding.first_seen, finding.time = events.timestamp(first), events.timestamp(last)
+    checksum = zlib.crc32(ascii((verdict.summary, first)).encode())
+    finding = finding_of(verdict, CATALOGUE.rows, f"hop-fault-{checksum:08x}")
+    finding.v = events.FORMAT_VERSION
     if best.log_calls_would_help:
         finding.advice += " " + LOG_CALLS_ADVICE
-    return SeenFinding(finding, witness, first, last)
+    return SeenFinding(finding, hop.front.witness, first, last)
 
 
-def _summary(table: CallTable, case: dict[SeenCall, Blame], front: SeenCall, blame: Blame) -> str:
-    methods = sorted({table.methods[call.method] for call in case})
-    calls = counted(len(case), "call") + (f" to {methods[0]}" if len(methods) == 1 else "")
-    ending, who = table.outcomes[front.outcome], "T" + _hop_name(blame.hop)[1:]
+def _summary(table: CallTable, count: int, methods: list[str], front: SeenCall, blame: Blame) -> str:
+    calls = counted(count, "call") + (f" to {methods[0]}" if len(methods) == 1 else "")
+    hop, ending = blame.hop, table.outcomes[front.outcome]
+    who = f"The hop between {hop.front.label} and {hop.back.label}" + (f" ({hop.server})" if hop.server else "")
     if blame.back is None:
         verb = "may have ended" if blame.confidence == "possible" else "ended"
-        return f"{who} {verb} {calls} itself, with {ending}; {blame.hop.back.label} logged no such call."
+        return f"{who} {verb} {calls} itself, with {ending}; {hop.back.label} logged no such call."
     behind = table.outcomes[blame.back.outcome]
     if blame.deed == "withheld":
         return f"{who} left the client waiting on {calls} that had ended behind it with {behind}."
@@ -94,7 +90,7 @@ def _summary(table: CallTable, case: dict[SeenCall, Blame], front: SeenCall, bla
     return f"{who} ended {calls} with {ending}; the server behind it did not."
 
 
-def _evidence(table: CallTable, case: dict[SeenCall, Blame], front: SeenCall, blame: Blame) -> Iterator[str]:
+def _evidence(table: CallTable, case: _Case, methods: list[str], front: SeenCall, blame: Blame) -> Iterator[str]:
     hop, back = blame.hop, blame.back
     yield f"in front, {hop.front.label} saw {table.methods[front.method]} {_story(table, front)}"
     if back is not None:
@@ -109,7 +105,6 @@ def _evidence(table: CallTable, case: dict[SeenCall, Blame], front: SeenCall, bl
         if timer := timer_in(what, values):
             yield f"it happened each time about {span(timer.seconds)} {what}, as a timer would do"
             break
-    methods = sorted({table.methods[call.method] for call in case})
     if len(methods) > 1:
         yield "methods: " + ", ".join(methods[:6]) + (", …" if len(methods) > 6 else "")
     if abs(hop.offset) >= 0.1:

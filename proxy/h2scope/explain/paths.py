@@ -5,13 +5,13 @@ the offset under which most calls coincide wins. A call counts only if it has no
 heavy, even traffic every call has a twin anywhere.
 """
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from itertools import permutations
 from statistics import median
 
-from h2scope.explain.calls import CallTable, SeenCall
+from h2scope.explain.calls import SeenCall
 from h2scope.explain.digest import Digest
 from h2scope.explain.witnesses import Vantage, Witness
 
@@ -47,11 +47,16 @@ class Hop:
         """The front proxy dials the back one's very address."""
         return bool(self.back.listen) and self.front.upstream == self.back.listen
 
+    @property
+    def server(self) -> str | None:
+        """How the hop names itself in responses, if it does."""
+        return self.front.server if self.front.server != self.back.server else None
+
 
 class PathFinder:
     def __init__(self, digest: Digest) -> None:
         self.untried_pairs = 0
-        self._calls: CallTable = digest.calls
+        self._calls = digest.calls
         self._vantages = digest.witnesses.vantages
         self._failures: dict[int, list[SeenCall]] = defaultdict(list)
         for group in digest.failures.values():
@@ -179,11 +184,7 @@ def _are_replicas(one: Vantage, other: Vantage) -> bool:
 
 def _coincide(one: Vantage, other: Vantage) -> bool:
     times = sorted(other.opened)
-    for at in one.opened:
-        index = bisect_left(times, at - _SAME_MOMENT)
-        if index < len(times) and times[index] <= at + _SAME_MOMENT:
-            return True
-    return False
+    return any(bisect_left(times, at - _SAME_MOMENT) < bisect_right(times, at + _SAME_MOMENT) for at in one.opened)
 
 
 def _length_gap(one: SeenCall, other: SeenCall) -> float:

@@ -1,12 +1,11 @@
 """The account, for people."""
 
 import textwrap
-from collections import Counter
 from collections.abc import Iterator
 
 from h2scope.explain.account import Account, Input, Line
 from h2scope.explain.wording import counted
-from h2scope.outputs.terminal import render_finding
+from h2scope.outputs.terminal import paint, render_finding
 from h2scope.wire.text import printable
 
 MOST_IN_FULL = 12
@@ -120,7 +119,7 @@ class Renderer:
         )
 
     def _bold(self, text: str) -> str:
-        return f"\x1b[1m{text}\x1b[0m" if self._colour else text
+        return paint(text, "bold", self._colour)
 
 
 def _contents(source: Input) -> str:
@@ -132,8 +131,8 @@ def _contents(source: Input) -> str:
 def _most_telling(lines: list[Line]) -> list[Line]:
     """The earliest, where causes are; then the most frequent."""
     early = MOST_LINES // 2
-    frequent = Counter({index: line.count for index, line in enumerate(lines) if index >= early})
-    return lines[:early] + [lines[index] for index in sorted(dict(frequent.most_common(MOST_LINES - early)))]
+    by_count = sorted(range(early, len(lines)), key=lambda index: -lines[index].count)
+    return lines[:early] + [lines[index] for index in sorted(by_count[: MOST_LINES - early])]
 
 
 def _more(count: int, noun: str) -> Iterator[str]:
