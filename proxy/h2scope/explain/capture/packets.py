@@ -9,7 +9,7 @@ from h2scope.explain.capture.files import Packet
 FIN, SYN, RST, ACK = 0x01, 0x02, 0x04, 0x10
 
 # By link type: where its EtherType is (None if IP always follows), and the size of its header.
-_LINKS: dict[int, tuple[int | None, int]] = {
+LINKS: dict[int, tuple[int | None, int]] = {
     0: (None, 4),  # loopback on BSD, macOS and Windows
     1: (12, 14),  # Ethernet, and loopback on Linux
     12: (None, 0),  # raw IP, as on a tunnel's interface
@@ -21,7 +21,7 @@ _LINKS: dict[int, tuple[int | None, int]] = {
     229: (None, 0),
     276: (0, 20),  # -i any, since libpcap 1.10
 }
-_ETHERNET = _LINKS[1]
+_ETHERNET = LINKS[1]
 _IP_TYPES = (b"\x08\x00", b"\x86\xdd")
 _VLAN_TYPES = (b"\x81\x00", b"\x88\xa8", b"\x91\x00")
 _TCP, _UDP = 6, 17
@@ -55,14 +55,10 @@ class Segment(NamedTuple):
     size: int
 
 
-def is_known_link(link_type: int) -> bool:
-    return link_type in _LINKS
-
-
 def tcp_segment(packet: Packet) -> Segment | None:
     """None for anything else, for a fragment, and for headers that are cut or malformed."""
     try:
-        at = _past_link(packet.data, 0, *_LINKS[packet.link_type])
+        at = _past_link(packet.data, 0, *LINKS[packet.link_type])
         for _ in range(_MOST_TUNNELS + 1):
             found = None if at is None else _past_ip(packet, at)
             if found is None:

@@ -12,13 +12,12 @@ from h2scope.diagnosis.engine import Diagnosis
 from h2scope.events import Event, Finding
 from h2scope.explain.capture.files import CaptureFile, Packet
 from h2scope.explain.capture.flow import Blindness, Flow
-from h2scope.explain.capture.packets import ACK, FIN, RST, SYN, Segment, TcpEnd, is_known_link, tcp_segment
+from h2scope.explain.capture.packets import ACK, FIN, LINKS, RST, SYN, Segment, TcpEnd, tcp_segment
 from h2scope.explain.logs import LATEST_TIME, Entry
 from h2scope.explain.sources import Source
 from h2scope.explain.wording import counted
 from h2scope.state.limits import MIB, Limits
 from h2scope.state.scope import Notice, Scope
-from h2scope.wire.first_bytes import Opening
 
 MOST_SERVERS = 256
 MOST_FLOWS = 10_000
@@ -119,7 +118,7 @@ class Replay:
         return notes
 
     def _wanted_segment(self, packet: Packet) -> Segment | None:
-        if not is_known_link(packet.link_type):
+        if packet.link_type not in LINKS:
             if len(self._unknown_links) < 8 or packet.link_type in self._unknown_links:
                 self._unknown_links[packet.link_type] += 1
             return None
@@ -186,9 +185,7 @@ class Replay:
         # An ACK, or a keepalive with its one byte, says nothing worth a connection.
         if not segment.flags & (SYN | FIN | RST) and segment.size <= 1:
             return None
-        from_its_start = bool(segment.flags & SYN) or _is_client_opening(
-            segment.data, self._interpreter.classify(segment.data)
-        )
+        from_its_start = bool(segment.flags & SYN) or self._is_client_opening(segment.data)
         from_client = segment.flags & (SYN | ACK) != SYN | ACK if from_its_start else self._is_to_server(segment)
         client, server = (segment.source, segment.target) if from_client else (segment.target, segment.source)
         if self._ports and server.port not in self._ports:
@@ -205,6 +202,13 @@ class Replay:
         if not from_its_start:
             flow.began_earlier()
         return flow
+
+    def _is_client_opening(self, data: bytes) -> bool:
+        """For when the handshake was missed. A ServerHello and a system's lesser protocols prove too little."""
+        opening = self._interpreter.classify(data)
+        if opening is None or opening.speaks == "opaque":
+            return False
+        return opening.speaks != "tls" or data[opening.offset + 5 : opening.offset + 6] == b"\x01"
 
     def _is_to_server(self, segment: Segment) -> bool:
         def likeness(end: TcpEnd) -> tuple[bool, bool, bool, int]:
@@ -224,10 +228,10 @@ class Replay:
             for notice in notices:
                 if not isinstance(notice, Notice):
                     self._diagnosis.examine(notice)
-                elif event := (
-                    self._for_a_capture(notice.event) if isinstance(notice.event, Finding) else notice.event
-                ):
-                    yield self._entry(event, notice.at)
+                elif not isinstance(notice.event, Finding):
+                    yield self._entry(notice.event, notice.at)
+                elif finding := self._for_a_capture(notice.event):
+                    yield self._entry(finding, notice.at)
         if flow is not None:
             salvaged, flow.salvaged = flow.salvaged, []
             for event, at in salvaged:
@@ -238,9 +242,8 @@ class Replay:
         return Entry(event, min(max(now + self._scope.clock_offset, 0.0), LATEST_TIME))
 
     def _for_a_capture(self, finding: Finding) -> Finding | None:
-        if (needs := _NEEDS[finding.kind]) == "a proxy" or (
-            needs == "every packet" and self._may_miss(finding.listener)
-        ):
+        needs = _NEEDS[finding.kind]
+        if needs == "a proxy" or (needs == "every packet" and self._may_miss(finding.listener)):
             return None
         if finding.kind == "not-inspected":
             for why, text in _HIDDEN.items():
@@ -252,10 +255,3 @@ class Replay:
     def _may_miss(self, listener: str | None) -> bool:
         flows = (flow for flow in self._flows.values() if flow.link.listener.name == listener)
         return any(flow.is_behind() or flow.is_incomplete for flow in flows)
-
-
-def _is_client_opening(data: bytes, opening: Opening | None) -> bool:
-    """For a connection whose handshake was missed. A ServerHello and a system's lesser protocols prove too little."""
-    if opening is None or opening.speaks == "opaque":
-        return False
-    return opening.speaks != "tls" or data[opening.offset + 5 : opening.offset + 6] == b"\x01"

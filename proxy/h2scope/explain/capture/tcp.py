@@ -71,11 +71,13 @@ class Reassembly:
     def __init__(self) -> None:
         # The memory that waiting segments take, in bytes.
         self.held = 0
-        self._client, self._upstream = _Direction("client"), _Direction("upstream")
+        client, upstream = _Direction("client"), _Direction("upstream")
+        # By side: its own direction, and the other.
+        self._ways = {"client": (client, upstream), "upstream": (upstream, client)}
         self._arrivals = count()
 
     def add(self, side: Side, segment: Segment, at: float) -> Iterator[Delivery]:
-        own, other = (self._client, self._upstream) if side == "client" else (self._upstream, self._client)
+        own, other = self._ways[side]
         seq = own.position((segment.seq + bool(segment.flags & SYN)) % _WRAP)
         ack = other.position(segment.ack) if segment.flags & ACK else None
         if ack is not None and ack > other.acknowledged:
@@ -87,14 +89,13 @@ class Reassembly:
             yield from self._deliverable()
 
     def lacks_acknowledged_bytes(self) -> bool:
-        return self.held > 0 and any(own.acknowledged > own.next for own in (self._client, self._upstream))
+        return self.held > 0 and any(own.acknowledged > own.next for own, _ in self._ways.values())
 
     def overdue(self, now: float) -> Iterator[Delivery]:
         """Give up on the bytes that have been awaited too long; at infinity, on all of them."""
         while self.held:
-            own, other = min(
-                (pair for pair in self._both_ways() if pair[0].waiting), key=lambda pair: pair[0].waiting[0].arrival
-            )
+            stuck = [(own, other) for own, other in self._ways.values() if own.waiting]
+            own, other = min(stuck, key=lambda pair: pair[0].waiting[0].arrival)
             first = own.waiting[0]
             if first.seq > own.next:
                 lacking, end = own, first.seq
@@ -112,12 +113,9 @@ class Reassembly:
                 lacking.next = end
             yield from self._deliverable()
 
-    def _both_ways(self) -> tuple[tuple[_Direction, _Direction], ...]:
-        return (self._client, self._upstream), (self._upstream, self._client)
-
     def _deliverable(self) -> Iterator[Delivery]:
         while self.held:
-            ready = [own for own, other in self._both_ways() if _may_go(own, other)]
+            ready = [own for own, other in self._ways.values() if _may_go(own, other)]
             if not ready:
                 return
             yield from self._deliver(min(ready, key=lambda own: own.waiting[0].arrival))
