@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import itertools
 import os
+import shutil
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO, TYPE_CHECKING
@@ -52,8 +54,6 @@ def command(
     Each FILE is an event log or a pcap or pcapng capture, gzipped or not; - is standard input. Given logs or captures
     from both sides of a mesh or load balancer, it says which side made each reset.
     """
-    import tempfile
-
     from h2scope import events
     from h2scope.explain.reading import Reading
 
@@ -104,7 +104,8 @@ def _spool(file: IO[bytes], line: bytes) -> None:
 def _progress(files: tuple[str, ...]) -> Iterator[Callable[[int], None]]:
     """A bar on a terminal's standard error. Gives the function to call with each number of bytes read."""
     total = sum(map(os.path.getsize, files)) if all(map(os.path.isfile, files)) else None
-    if not sys.stderr.isatty() or (total is not None and total < _WORTH_A_PROGRESS_BAR and not _any_gzip(files)):
+    is_quick = total is not None and total < _WORTH_A_PROGRESS_BAR and not any(file.endswith(".gz") for file in files)
+    if is_quick or not sys.stderr.isatty():
         yield lambda size: None
         return
     # Without a total, the bar only shows that it is moving.
@@ -112,13 +113,7 @@ def _progress(files: tuple[str, ...]) -> Iterator[Callable[[int], None]]:
         yield bar.update
 
 
-def _any_gzip(files: tuple[str, ...]) -> bool:
-    return any(file.endswith(".gz") for file in files)
-
-
 def _print_json(account: Account, captured: IO[bytes]) -> None:
-    import shutil
-
     import msgspec
 
     out = sys.stdout.buffer
@@ -133,8 +128,6 @@ def _print_json(account: Account, captured: IO[bytes]) -> None:
 
 
 def _print_text(account: Account, html: str | None) -> None:
-    import shutil
-
     from h2scope.explain.render import Renderer
 
     colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")

@@ -30,16 +30,7 @@ _LONGEST_TIMEOUT = 60.0
 @click.option("--cluster", is_flag=True, help="Also probe every member in etcd's member list.")
 @click.option("--timeout", metavar="DURATION", default="2s", show_default=True, help="How long one step may wait.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-def command(
-    address: str,
-    cacert: str | None,
-    cert: str | None,
-    key: str | None,
-    server_name: str | None,
-    cluster: bool,
-    timeout: str,
-    as_json: bool,
-) -> None:
+def command(address: str, cluster: bool, timeout: str, as_json: bool, **tls_options: str | None) -> None:
     """Check ADDR step by step, from DNS to a read through etcd's quorum; then say what it is and how to connect.
 
     ADDR is host:port, [v6]:port, unix:PATH or a URL. The probe only reads, and without --cluster contacts nothing else.
@@ -53,7 +44,7 @@ def command(
     from h2scope.probe.report import checklist_lines, report_of
     from h2scope.probe.runner import probe
 
-    upstream = make_upstream(address, cacert, cert, key, server_name)
+    upstream = make_upstream(address, **tls_options)
     report = report_of(trio.run(probe, upstream, CATALOGUE, _seconds(timeout), cluster), CATALOGUE.rows, cluster)
     if as_json:
         click.echo(msgspec.json.encode(report))

@@ -154,21 +154,13 @@ def _show(answer: dict[str, Any], did: str | None) -> None:
     if not answer["rules"]:
         _say("It has no rules.")
         return
-    rows = [["NAME", "AT", "DO", "MATCHED", "FIRED", "STATE", "EXPIRES", "SOURCE"]]
+    columns = ("name", "at", "do", "matched", "fired", "state", "expires", "source")
+    rows = [[column.upper() for column in columns]]
     for rule in answer["rules"]:
         faults = ", ".join(rule["faults"]) + (" (dry run)" if rule["dry_run"] else "")
         expires = format_duration(round(rule["expires_in_s"])) if rule["expires_in_s"] else "-"
-        cells = (
-            rule["name"],
-            rule["at"],
-            faults,
-            rule["matched"],
-            rule["fired"],
-            rule["state"],
-            expires,
-            rule["source"],
-        )
-        rows.append([str(cell) for cell in cells])
+        cells = rule | {"do": faults, "expires": expires}
+        rows.append([str(cells[column]) for column in columns])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         _say("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())

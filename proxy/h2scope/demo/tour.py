@@ -4,13 +4,14 @@ import textwrap
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import islice
+from itertools import cycle, islice
 
 import grpc
 
 from h2scope.api import Proxy, describe
 from h2scope.demo import service
 from h2scope.events import Event, Fault, Finding, Goaway, RstStream
+from h2scope.outputs.terminal import paint
 
 _PATIENCE = 8.0
 _REPEAT_SECONDS = 8.0
@@ -59,13 +60,12 @@ class Tour:
         with service.connect(self._proxy.address) as channel:
             alerts = service.subscribe(channel, service.ALERTS)
             next(alerts)
-            while True:
+            for failure in cycle(failures):
                 due = time.monotonic() + _REPEAT_SECONDS
                 while time.monotonic() < due:
                     service.call(channel, service.GET)
                     time.sleep(0.5)
-                failures.append(failures.pop(0))
-                failures[-1]()
+                failure()
 
     def _oversized_reply(self) -> None:
         with self._client() as channel:
@@ -120,4 +120,4 @@ class Tour:
         self._say(textwrap.fill(text, self._width, initial_indent="   ", subsequent_indent="     "))
 
     def _bold(self, text: str) -> str:
-        return f"\x1b[1m{text}\x1b[0m" if self._colour else text
+        return paint(text, "bold", self._colour)

@@ -47,16 +47,14 @@ class Rerun:
     def rule(self, name: str, times: int) -> dict[str, Any]:
         rule: dict[str, Any] = {"name": name}
         if self.method is not None:
-            rule["match"] = (
-                {"method": glob.escape(self.method)} if self.grpc else {"path": glob.escape(self.method) + "*"}
-            )
+            pattern = glob.escape(self.method)
+            rule["match"] = {"method": pattern} if self.grpc else {"path": pattern + "*"}
+        duration = format_duration(self.seconds)
         timed = self.moment.endswith(("age", "idle")) and self.moment != "response_message"
-        rule["at"] = {self.moment: format_duration(self.seconds)} if timed else self.moment
+        rule["at"] = {self.moment: duration} if timed else self.moment
         rule["times"] = times
         fault = {self.fault: self.arguments}
-        rule["do"] = (
-            [{"delay": {"duration": format_duration(self.seconds)}}, fault] if self.seconds and not timed else fault
-        )
+        rule["do"] = [{"delay": {"duration": duration}}, fault] if self.seconds and not timed else fault
         return rule
 
 
@@ -82,10 +80,8 @@ def rule_file_text(log: Iterable[events.Event], source: str) -> str:
         lines += [f"#   {count} x {printable(reason)}" for reason, count in collector.left_out.items()]
     lines += ["version: 1", "rules:" if collector.found else "rules: []"]
     for number, (rerun, times) in enumerate(collector.found, 1):
+        lines.append(f"  # First at {printable(times[0])}" + (f", {len(times)} times." if len(times) > 1 else "."))
         lines.append(f"  # {printable(rerun.what)}\n{_entry(rerun, number, len(times))}".rstrip("\n"))
-        lines.insert(
-            -1, f"  # First at {printable(min(times))}" + (f", {len(times)} times." if len(times) > 1 else ".")
-        )
     return "\n".join(lines) + "\n"
 
 
