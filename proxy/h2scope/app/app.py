@@ -35,6 +35,7 @@ from h2scope.relay.server import Server
 from h2scope.rules.book import RuleBook
 from h2scope.state.observations import Observation, Place
 from h2scope.state.scope import Notice, Scope
+from h2scope.transport import reason
 from h2scope.version import COMPILED, VERSION
 
 _SWEEP_INTERVAL = 1.0
@@ -48,9 +49,8 @@ class App:
     """Making one reads every file and binds every port, so that all that the user can get wrong fails here."""
 
     def __init__(self, config: Config, catalogue: Catalogue = CATALOGUE) -> None:
-        self.scope = scope = Scope(
-            config.name or socket.gethostname(), config.limits, config.log_calls, config.log_keys
-        )
+        name = config.name or socket.gethostname()
+        self.scope = scope = Scope(name, config.limits, config.log_calls, config.log_keys)
         scope.clock_offset = time.time() - monotonic()
         self.rules = RuleBook(scope, config.fault_mode, catalogue.shapes)
         self.diagnosis = Diagnosis(scope, catalogue.rows, may_probe=not config.no_probe)
@@ -59,12 +59,13 @@ class App:
         self.observers: list[Callable[[events.Event], None]] = []
         self._config = config
         self._catalogue = catalogue
-        self._interpreter = interpreter = catalogue.interpreter(scope)
+        interpreter = catalogue.interpreter(scope)
+        self._dialects = dialects = interpreter.dialects
         self._rounds = Rounds(interpreter)
         self._tally = Tally()
         self._history = History(scope)
         self._backlog = Backlog(self._examine)
-        self._metrics = Metrics(interpreter, self._tally, self.rules, self.diagnosis.findings, self.log.dropped)
+        self._metrics = Metrics(scope, dialects, self._tally, self.rules, self.diagnosis.findings, self.log.dropped)
         self._servers = {listener.name: Server(interpreter, self.rules, listener) for listener in config.listeners}
         self._rule_files = RuleFiles(config.rules, self.rules, monotonic())
         self._admin_sockets: list[socket.socket] = []
@@ -179,7 +180,7 @@ class App:
             try:
                 self._log_file = LogFile(config.log, config.log_size, config.log_backups)
             except (OSError, ValueError) as error:
-                raise ConfigError(f"cannot open --log {config.log}: {sockets.reason(error)}") from None
+                raise ConfigError(f"cannot open --log {config.log}: {reason(error)}") from None
             self.log.add(Sink("file", self._log_file, config.limits.log_buffer))
 
     def _announce(self) -> None:
@@ -202,7 +203,7 @@ class App:
         if self._admin_sockets:
             context = AdminContext(
                 scope=self.scope,
-                dialects=self._interpreter.dialects,
+                dialects=self._dialects,
                 rules=self.rules,
                 diagnosis=self.diagnosis,
                 history=self._history,

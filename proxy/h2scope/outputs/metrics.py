@@ -6,7 +6,7 @@ import resource
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate, islice, product
 from pathlib import Path
 from typing import Any, cast
@@ -15,12 +15,13 @@ import trio
 from prometheus_client import generate_latest
 from prometheus_client.metrics_core import Metric
 
-from h2scope.connection.interpreter import Interpreter
+from h2scope.connection.dialect import Dialect
 from h2scope.events import Finding
 from h2scope.outputs.tally import CODE_LABELS, LAG_BUCKETS, Tally
 from h2scope.rules.book import RuleBook
 from h2scope.state.limits import Limits
 from h2scope.state.link import sum_links
+from h2scope.state.scope import Scope
 from h2scope.state.stream import DURATION_BUCKETS, Route
 from h2scope.version import COMPILED, VERSION
 from h2scope.wire import codes
@@ -44,26 +45,19 @@ class _Slice:
         return [self.metric]
 
 
+@dataclass
 class Metrics:
     """Counters whose labels can be listed start at zero, so that `increase()` sees their first event."""
 
-    def __init__(
-        self,
-        interpreter: Interpreter,
-        tally: Tally,
-        rules: RuleBook,
-        findings: Callable[[], list[Finding]],
-        log_dropped: Callable[[], dict[str, int]],
-    ) -> None:
-        self._scope = interpreter.scope
-        self._dialects = interpreter.dialects
-        self._tally = tally
-        self._rules = rules
-        self._findings = findings
-        self._log_dropped = log_dropped
-        self._started_at = time.time()
-        # Each slice as it was last formatted. Most counters stand still, and formatting is the cost of a scrape.
-        self._formatted: dict[tuple[str, int], tuple[list[Sample], bytes]] = {}
+    scope: Scope
+    dialects: Sequence[Dialect]
+    tally: Tally
+    rules: RuleBook
+    findings: Callable[[], list[Finding]]
+    log_dropped: Callable[[], dict[str, int]]
+    _started_at: float = field(default_factory=time.time)
+    # Each slice as it was last formatted. Most counters stand still, and formatting is the cost of a scrape.
+    _formatted: dict[tuple[str, int], tuple[list[Sample], bytes]] = field(default_factory=dict)
 
     async def render(self) -> bytes:
         own = [*self._of_frames(), *self._of_calls(), *await self._of_connections(), *self._of_proxy()]
@@ -93,16 +87,14 @@ class Metrics:
             resident = int(Path("/proc/self/statm").read_bytes().split()[1]) * resource.getpagesize()
             gauges["resident_memory_bytes"] = ("Resident memory.", resident)
             # Before Linux 6.2 the folder has no size, and the relayed connections' sockets are nearly all there are.
-            gauges["open_fds"] = (
-                "Open file descriptors.",
-                os.stat("/proc/self/fd").st_size or 2 * len(self._scope.links),
-            )
+            open_fds = os.stat("/proc/self/fd").st_size or 2 * len(self.scope.links)
+            gauges["open_fds"] = ("Open file descriptors.", open_fds)
         yield "process_cpu_seconds", "counter", "User and system CPU time.", [("_total", {}, time.process_time())]
         for name, (description, value) in gauges.items():
             yield f"process_{name}", "gauge", description, [("", {}, value)]
 
     def _of_frames(self) -> Iterator[Family]:
-        tally = self._tally
+        tally = self.tally
         yield "rst_stream", "counter", "RST_STREAM frames.", self._by_sender(tally.resets, "code", CODE_LABELS)
         yield "goaway", "counter", "GOAWAY frames.", self._by_sender(tally.goaways, "code", CODE_LABELS)
         closes = self._by_sender(tally.closes, "how", ("fin", "reset", "error"))
@@ -111,22 +103,20 @@ class Metrics:
     def _by_sender(
         self, counts: Counter[tuple[str, str, str, bool]], label: str, values: Sequence[str]
     ) -> Iterator[Sample]:
-        for key in product(self._scope.listeners, _SENDERS, values, (False, True)):
+        for key in product(self.scope.listeners, _SENDERS, values, (False, True)):
             yield "_total", {"listener": key[0], "from": key[1], label: key[2], "routine": _word(key[3])}, counts[key]
 
     def _of_calls(self) -> Iterator[Family]:
-        routes = [
-            (name, route) for name, listener in self._scope.listeners.items() for route in listener.routes.values()
-        ]
         # Names that differ only in what a label cannot show are counted together.
         methods: dict[tuple[str, str, str], list[Route]] = {}
         pages: dict[tuple[str, str], list[Route]] = {}
-        for listener, route in routes:
-            if route.grpc:
-                service, _, method = printable(route.name).removeprefix("/").rpartition("/")
-                methods.setdefault((listener, service or method, method), []).append(route)
-            else:
-                pages.setdefault((listener, printable(route.name)), []).append(route)
+        for name, listener in self.scope.listeners.items():
+            for route in listener.routes.values():
+                if route.grpc:
+                    service, _, method = printable(route.name).removeprefix("/").rpartition("/")
+                    methods.setdefault((name, service or method, method), []).append(route)
+                else:
+                    pages.setdefault((name, printable(route.name)), []).append(route)
 
         def calls() -> Iterator[Sample]:
             for (listener, service, method), same in methods.items():
@@ -154,13 +144,13 @@ class Metrics:
         yield "http_requests", "counter", "Plain HTTP requests that ended.", requests()
 
     async def _of_connections(self) -> list[Family]:
-        listeners = self._scope.listeners
+        listeners = self.scope.listeners
         connections: Counter[tuple[str, str]] = Counter()
         streams: Counter[str] = Counter()
         # The closed connections' share is read first. One that closes meanwhile is still in the list, and counted once.
         sent = Counter({(name, "client"): listener.client_bytes for name, listener in listeners.items()})
         sent.update({(name, "upstream"): listener.upstream_bytes for name, listener in listeners.items()})
-        links = list(self._scope.links.values())
+        links = list(self.scope.links.values())
         for first in range(0, len(links), _LINKS_A_SLICE):
             for (name, inspection), totals in sum_links(links[first : first + _LINKS_A_SLICE]).items():
                 connections[name, inspection] += totals.connections
@@ -180,54 +170,38 @@ class Metrics:
         ]
         of_systems: list[Family] = [
             (name, "gauge", description, [("", {"listener": listener}, value) for listener, value in values.items()])
-            for dialect in self._dialects
+            for dialect in self.dialects
             for name, description, values in dialect.gauges()
         ]
-        lost = self._tally.inspections_lost
+        lost = _each("_total", "listener", listeners, self.tally.inspections_lost)
         return [
             ("connections_open", "gauge", "Open connections, by how much of them the proxy can see.", by_inspection),
             ("streams_open", "gauge", "Calls that have not ended.", _each("", "listener", listeners, streams)),
             ("bytes", "counter", "Bytes relayed; decrypted ones where the proxy ends TLS.", by_sender),
-            (
-                "inspection_lost",
-                "counter",
-                "Connections that it could not follow.",
-                _each("_total", "listener", listeners, lost),
-            ),
+            ("inspection_lost", "counter", "Connections that it could not follow.", lost),
             ("certificate_expiry_timestamp_seconds", "gauge", "When a certificate in use expires.", expiries),
             *of_systems,
         ]
 
     def _of_proxy(self) -> Iterator[Family]:
-        scope, tally = self._scope, self._tally
-        faults = [
-            ("_total", {"rule": rule, "fault": fault}, n) for (rule, fault), n in self._rules.fault_counts.items()
-        ]
+        scope, tally = self.scope, self.tally
+        faults = [("_total", {"rule": rule, "fault": fault}, n) for (rule, fault), n in self.rules.fault_counts.items()]
         findings: Counter[tuple[str, str, str, str]] = Counter()
-        for finding in self._findings():
+        for finding in self.findings():
             key = (finding.listener or "", finding.kind, finding.severity, _word(finding.injected))
             findings[key] += finding.state == "open"
         names = ("listener", "kind", "severity", "injected")
         active = [("", dict(zip(names, key, strict=True)), count) for key, count in findings.items()]
-        dropped = self._log_dropped()
+        dropped = [("_total", {"sink": sink}, count) for sink, count in self.log_dropped().items()]
         limits = _each("_total", "limit", Limits.__struct_fields__, Counter(scope.limits_passed))
         lag = list(_histogram({}, LAG_BUCKETS, tally.lags, tally.lag_sum))
         build = {"version": VERSION, "compiled": _word(COMPILED)}
+        armed: list[Sample] = [("", {}, self.rules.count_armed())]
         pause: list[Sample] = [("", {}, max(tally.pauses))]
         yield "faults", "counter", "Faults injected.", faults
-        yield (
-            "rules_armed",
-            "gauge",
-            "Rules that are loaded and have not expired.",
-            [("", {}, self._rules.count_armed())],
-        )
+        yield "rules_armed", "gauge", "Rules that are loaded and have not expired.", armed
         yield "findings_active", "gauge", "Open findings.", active
-        yield (
-            "log_dropped",
-            "counter",
-            "Events that a sink could not take.",
-            _each("_total", "sink", dropped, Counter(dropped)),
-        )
+        yield "log_dropped", "counter", "Events that a sink could not take.", dropped
         yield "limits_passed", "counter", "Times that a limit was passed.", limits
         yield "internal_errors", "counter", "Bugs in h2scope that it caught.", [("_total", {}, scope.internal_errors)]
         yield "loop_lag_seconds", "histogram", "How late the event loop runs a timer.", lag

@@ -1,6 +1,5 @@
 """One short connection of a probe, with or without TLS."""
 
-import os
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -11,6 +10,7 @@ import trio
 
 from h2scope.diagnosis.facts import Reply
 from h2scope.events import TlsFacts
+from h2scope.transport import note_failure, note_success, reason
 from h2scope.wire import tls
 from h2scope.wire.certificates import describe_certificate
 from h2scope.wire.first_bytes import classify_upstream
@@ -32,10 +32,6 @@ class Endpoint:
 
     def __str__(self) -> str:
         return self.sockaddr if isinstance(self.sockaddr, str) else str(self.sockaddr[0])
-
-
-def os_words(error: OSError) -> str:
-    return os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or str(error)
 
 
 class Channel:
@@ -82,7 +78,7 @@ class Channel:
             while not facts.negotiated and facts.error is None and not self._ended:
                 try:
                     session.do_handshake()
-                    facts.negotiated = True
+                    note_success(facts, session)
                 except ssl.SSLWantReadError:
                     await self._send_raw(self._outgoing.read())
                     data = await self._receive_raw()
@@ -92,25 +88,15 @@ class Channel:
                         if isinstance(message, tls.PeerCertificate):
                             facts.certificate = describe_certificate(message.der)
                 except ssl.SSLError as error:
-                    self._note_tls_error(error)
+                    note_failure(facts, "upstream", error)
             await self._send_raw(self._outgoing.read())
         if facts.negotiated:
-            facts.version, facts.alpn = session.version(), session.selected_alpn_protocol()
-            facts.certificate = describe_certificate(session.getpeercert(binary_form=True) or b"")
             self._session, self._opening = session, b""
         return facts.negotiated
 
     def _note(self, data: bytes) -> None:
         self._opening += data[: _OPENING_SIZE - len(self._opening)]
         self._ended = not data
-
-    def _note_tls_error(self, error: ssl.SSLError) -> None:
-        assert self.tls is not None
-        self.tls.error = tls.reason_of(error)
-        if isinstance(error, ssl.SSLCertVerificationError):
-            self.tls.verify_code, self.tls.verify_error = error.verify_code, error.verify_message
-        elif (alert := tls.alert_in_reason(self.tls.error)) is not None:
-            self.tls.alert, self.tls.alert_value, self.tls.alert_from = tls.alert_name(alert), alert, "upstream"
 
     async def _receive_decrypted(self, session: ssl.SSLObject) -> bytes:
         while True:
@@ -123,7 +109,8 @@ class Channel:
             except ssl.SSLZeroReturnError:
                 return b""
             except ssl.SSLError as error:
-                self._note_tls_error(error)
+                assert self.tls is not None
+                note_failure(self.tls, "upstream", error)
                 return b""
 
     async def _send_raw(self, data: bytes) -> None:
@@ -152,5 +139,5 @@ async def open_channel(endpoint: Endpoint) -> AsyncIterator[Channel]:
                 await socket.connect(endpoint.sockaddr)
                 channel.error = None
             except OSError as error:
-                channel.error = os_words(error)
+                channel.error = reason(error)
         yield channel

@@ -15,9 +15,10 @@ from h2scope.diagnosis.facts import Handshake, ListedMember, ProbeCall, ProbeFac
 from h2scope.events import ProbeStep
 from h2scope.probe import contexts, http1
 from h2scope.probe.asker import PortAsker
-from h2scope.probe.channel import Channel, Endpoint, open_channel, os_words
+from h2scope.probe.channel import Channel, Endpoint, open_channel
 from h2scope.probe.http1 import Browser
 from h2scope.probe.http2 import Session
+from h2scope.transport import reason
 
 PATIENCE = 2.0
 _ALPN = ["h2", "http/1.1"]
@@ -96,10 +97,8 @@ class _Prober:
                     await self._find_transport(endpoint)
                     await self._identify(endpoint)
         facts.seconds = trio.current_time() - started
-        servers = [
-            facts.grpc.server if facts.grpc else "",
-            *(own.headers.get("server", "") for own in facts.pages.values()),
-        ]
+        servers = [facts.grpc.server if facts.grpc else ""]
+        servers += [page.headers.get("server", "") for page in facts.pages.values()]
         facts.product = self._catalogue.product_of(" ".join(servers), facts.http2.settings if facts.http2 else {})
         facts.steps = checklist(facts)
         return facts
@@ -110,7 +109,7 @@ class _Prober:
                 self._spare = await self._channels.enter_async_context(open_channel(endpoint))
                 self.facts.connect_error = self._spare.error
             except OSError as error:  # no descriptor left, or no IPv6 here
-                self.facts.connect_error = os_words(error)
+                self.facts.connect_error = reason(error)
             if self.facts.connect_error is None:
                 return endpoint
         return None
@@ -127,7 +126,7 @@ class _Prober:
             try:
                 found = await trio.socket.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)
             except (OSError, UnicodeError) as error:
-                facts.dns_error = os_words(error) if isinstance(error, OSError) else "not a host name"
+                facts.dns_error = reason(error) if isinstance(error, OSError) else "not a host name"
                 return []
             endpoints = [Endpoint(entry[0], entry[4], name, authority, facts.patience) for entry in found]
             facts.dns_error, facts.addresses = None, list(dict.fromkeys(map(str, endpoints)))
@@ -143,16 +142,11 @@ class _Prober:
         facts = self.facts
         if facts.wants_tls:
             await self._try_tls(endpoint)
-            if not facts.speaks_tls:
-                await self._try_plaintext(endpoint)
-        else:
-            await self._try_plaintext(endpoint)
-            # Some web servers answer plaintext on a TLS port with an HTTP/1 error.
-            if self._tries_both or self._session is None:
-                await self._try_tls(endpoint)
-
-    async def _try_plaintext(self, endpoint: Endpoint) -> None:
-        await self._start_http2(await self._dial(endpoint))
+        if not facts.speaks_tls:
+            await self._start_http2(await self._dial(endpoint))
+        # Some web servers answer plaintext on a TLS port with an HTTP/1 error.
+        if not facts.wants_tls and (self._tries_both or self._session is None):
+            await self._try_tls(endpoint)
 
     async def _start_http2(self, channel: Channel) -> None:
         session = Session(channel)
@@ -163,8 +157,7 @@ class _Prober:
     async def _try_tls(self, endpoint: Endpoint) -> None:
         await contexts.load_certificate_parser()
         channel = await self._shake_hands(endpoint, _ALPN)
-        assert channel.tls is not None
-        if channel.tls.alpn == "http/1.1":
+        if channel.tls is not None and channel.tls.alpn == "http/1.1":
             # It may only prefer that. gRPC clients leave it no choice.
             insisting = await self._shake_hands(endpoint, ["h2"])
             if insisting.tls is not None and insisting.tls.alpn == "h2":

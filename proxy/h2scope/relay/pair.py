@@ -7,8 +7,8 @@ from typing import Any, Final
 from h2scope.connection.core import Connection
 from h2scope.relay.leg import LARGEST_READ, SMALLEST_READ, Leg
 from h2scope.relay.poller import READ, WRITE
-from h2scope.relay.tls_facts import note_failure
 from h2scope.relay.tls_session import TlsSession
+from h2scope.transport import note_failure
 
 # A read that took longer than this to handle makes the next one smaller.
 _FAIR_SHARE: Final = 0.002

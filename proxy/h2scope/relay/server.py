@@ -18,6 +18,7 @@ from h2scope.relay.leg import Leg
 from h2scope.relay.reactor import Reactor
 from h2scope.relay.setup import Setup, SetupFailed
 from h2scope.rules.book import RuleBook
+from h2scope.transport import reason
 
 _ACCEPTS_A_TURN = 8
 
@@ -79,7 +80,7 @@ class Server:
                     accepted, address = sock.accept()
                 except OSError as error:
                     if error.errno in sockets.EXHAUSTED:
-                        scope.passed_limit("connections", f"new clients wait: {sockets.reason(error)}", monotonic())
+                        scope.passed_limit("connections", f"new clients wait: {reason(error)}", monotonic())
                         reactor.nudge()
                         await trio.sleep(0.1)
                     break
@@ -90,9 +91,8 @@ class Server:
                     close_now(client, reset=True)
                 else:
                     link = scope.add_link(self.listener, sockets.address_text(address), monotonic())
-                    connections.start_soon(
-                        self._set_up, Connection(self._interpreter, link, self._rules), client, reactor, dialer
-                    )
+                    connection = Connection(self._interpreter, link, self._rules)
+                    connections.start_soon(self._set_up, connection, client, reactor, dialer)
             reactor.nudge()
 
     async def _set_up(self, connection: Connection, client: Leg, reactor: Reactor, dialer: sockets.Dialer) -> None:

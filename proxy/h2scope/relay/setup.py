@@ -4,9 +4,11 @@ import socket
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from time import monotonic
 
 import trio
+from trio.lowlevel import wait_readable, wait_writable
 
 from h2scope.config.model import ListenerConfig, Upstream
 from h2scope.connection.core import Connection
@@ -14,9 +16,9 @@ from h2scope.events import CloseKind, Sender, TlsFacts
 from h2scope.relay import sockets
 from h2scope.relay.credentials import Credentials
 from h2scope.relay.leg import Leg
-from h2scope.relay.tls_facts import note_failure, note_success
 from h2scope.relay.tls_session import TlsSession
 from h2scope.state.link import OPENING_BYTES
+from h2scope.transport import note_failure, note_success, reason
 from h2scope.wire import first_bytes, tls
 
 # How long a plaintext client has to show which protocol to ask a TLS upstream for.
@@ -32,46 +34,40 @@ class SetupFailed(Exception):
         self.why = why
 
 
+@dataclass
 class Setup:
-    def __init__(
-        self,
-        config: ListenerConfig,
-        target: Upstream,
-        credentials: Credentials,
-        dialer: sockets.Dialer,
-        connection: Connection,
-        client: Leg,
-    ) -> None:
-        self.client = client
-        self.upstream: Leg | None = None
-        self._config = config
-        self._target = target
-        self._credentials = credentials
-        self._dialer = dialer
-        self._connection = connection
-        self._link = connection.link
+    config: ListenerConfig
+    target: Upstream
+    credentials: Credentials
+    dialer: sockets.Dialer
+    connection: Connection
+    client: Leg
+    upstream: Leg | None = None
+
+    def __post_init__(self) -> None:
+        self._link = self.connection.link
 
     async def run(self) -> None:
         """Raises `SetupFailed`."""
-        if self._credentials.for_clients is not None:
-            await self._end_tls(self._credentials.for_clients)
-        elif self._target.tls:
+        if self.credentials.for_clients is not None:
+            await self._end_tls(self.credentials.for_clients)
+        elif self.target.tls:
             await self._originate_tls()
         else:
             await self._dial()
 
     async def _dial(self) -> Leg:
         try:
-            sock = await self._dialer.dial()
+            sock = await self.dialer.dial()
         except ConnectionResetError:
             self._link.connected = True
             raise SetupFailed("upstream", "reset") from None
         except OSError as error:
             by: Sender = "proxy" if error.errno in sockets.EXHAUSTED else "upstream"
-            raise SetupFailed(by, "error", sockets.reason(error)) from None
-        sockets.tune(sock, self._config.tcp_keepalive)
+            raise SetupFailed(by, "error", reason(error)) from None
+        sockets.tune(sock, self.config.tcp_keepalive)
         self.upstream = Leg("upstream", sock)
-        self._connection.connected(monotonic())
+        self.connection.connected(monotonic())
         return self.upstream
 
     async def _end_tls(self, context: ssl.SSLContext) -> None:
@@ -85,11 +81,11 @@ class Setup:
         upstream = await self._dial()
         # A system's own byte ahead of the hello announces TLS, so a plaintext upstream does not get it.
         announces_tls = any(not prefix.startswith("proxy-") for prefix in self._link.prefixes)
-        upstream.write_raw(clear[:-1] if announces_tls and not self._target.tls else clear)
-        if self._target.tls:
+        upstream.write_raw(clear[:-1] if announces_tls and not self.target.tls else clear)
+        if self.target.tls:
             chosen = await self._shake_hands_upstream(upstream, offered)
         else:
-            chosen = next((name for name in (self._config.listen_alpn, "h2", "http/1.1") if name in offered), None)
+            chosen = next((name for name in (self.config.listen_alpn, "h2", "http/1.1") if name in offered), None)
         self.client.tls = session = TlsSession(context, None)
         session.incoming.write(records)
         await self._shake_hands(self.client, session, facts, context, [chosen] if chosen else [])
@@ -97,11 +93,11 @@ class Setup:
     async def _read_client_hello(self) -> tuple[bytes, bytes, tls.ClientHello]:
         """What came ahead of TLS, the records so far, and the hello in them."""
         data = b""
-        while (opening := self._connection.interpreter.classify(data, len(data) > _LONGEST_OPENING)) is None:
+        while (opening := self.connection.interpreter.classify(data, len(data) > _LONGEST_OPENING)) is None:
             data += await self._read(self.client)
         if opening.speaks != "tls":
-            self._connection.receive("client", data, monotonic())
-            self._connection.data_to_send("upstream")  # it was only shown, to be named
+            self.connection.receive("client", data, monotonic())
+            self.connection.data_to_send("upstream")  # it was only shown, to be named
             raise SetupFailed("proxy", "fin", "this listener ends TLS, and the client did not speak it")
         self._link.prefixes += opening.prefixes
         reader, records = tls.RecordReader(), data[opening.offset :]
@@ -131,11 +127,11 @@ class Setup:
         await self._shake_hands_upstream(upstream, _ALPN_OF.get(self._link.client.speaks, []))
 
     async def _hear_client(self) -> None:
-        while not self._link.client.speaks and not self._connection.finished:
-            await _readable(self.client)
+        while not self._link.client.speaks and not self.connection.finished:
+            await wait_readable(self.client.fd)
             if not self._has_more(self.client) and self._link.client.bytes:
                 return  # the relay will find its close
-            self._connection.receive("client", await self._read(self.client), monotonic())
+            self.connection.receive("client", await self._read(self.client), monotonic())
 
     async def _upstream_speaks_first(self, upstream: Leg) -> bool:
         assert upstream.tls is not None
@@ -146,17 +142,17 @@ class Setup:
             if not self._has_more(upstream):
                 break
             plain = upstream.tls.decrypt(await self._read(upstream))
-        self._connection.receive("upstream", plain, monotonic())
+        self.connection.receive("upstream", plain, monotonic())
         return True
 
     async def _shake_hands_upstream(self, upstream: Leg, offered: list[str]) -> str | None:
-        context, name = self._credentials.for_upstream, self._target.expected_name
+        context, name = self.credentials.for_upstream, self.target.expected_name
         assert context is not None
         facts = self._link.upstream.tls = TlsFacts(mode="terminated", server_name=name, alpn_offered=offered)
         context.set_alpn_protocols(offered)
         upstream.tls = TlsSession(context, name)
         await self._shake_hands(upstream, upstream.tls, facts, context, offered)
-        self._credentials.note_expiry("upstream", facts.certificate)
+        self.credentials.note_expiry("upstream", facts.certificate)
         return facts.alpn
 
     async def _shake_hands(
@@ -168,7 +164,7 @@ class Setup:
                 context.set_alpn_protocols(alpn)
                 try:
                     session.tls.do_handshake()
-                    note_success(facts, session)
+                    note_success(facts, session.tls)
                 except ssl.SSLWantReadError:
                     pass
                 except ssl.SSLError as error:
@@ -177,7 +173,7 @@ class Setup:
                 finally:
                     leg.write_raw(session.outgoing.read())
                 while leg.backlog:
-                    await trio.lowlevel.wait_writable(leg.fd)
+                    await wait_writable(leg.fd)
                     leg.flush()
                 if not facts.negotiated:
                     data = await self._read(leg)
@@ -191,7 +187,7 @@ class Setup:
 
     @asynccontextmanager
     async def _in_time(self, leg: Leg) -> AsyncIterator[None]:
-        with trio.move_on_after(self._config.handshake_timeout) as waiting:
+        with trio.move_on_after(self.config.handshake_timeout) as waiting:
             yield
         if waiting.cancelled_caught:
             if facts := self._link.peer(leg.side).tls:
@@ -199,17 +195,16 @@ class Setup:
             raise SetupFailed(leg.side, "error", "TLS: the handshake timed out")
 
     async def _read(self, leg: Leg) -> bytes:
-        how: CloseKind = "fin"
-        while True:
+        how: CloseKind | None = None
+        while how is None:
             try:
                 if data := leg.socket.recv(8192):
                     return data
-                break
+                how = "fin"
             except BlockingIOError:
-                await _readable(leg)
+                await wait_readable(leg.fd)
             except OSError:
                 how = "reset"
-                break
         leg.at_end = True
         facts = self._link.peer(leg.side).tls
         if facts is None or facts.negotiated:
@@ -224,15 +219,11 @@ class Setup:
             return False
 
 
-async def _readable(leg: Leg) -> None:
-    await trio.lowlevel.wait_readable(leg.fd)
-
-
 async def _first_readable(*legs: Leg) -> Leg:
     ready: list[Leg] = []
 
     async def wait(leg: Leg) -> None:
-        await _readable(leg)
+        await wait_readable(leg.fd)
         ready.append(leg)
         nursery.cancel_scope.cancel()
 

@@ -12,6 +12,7 @@ import trio
 
 from h2scope.config.address import Address
 from h2scope.config.errors import ConfigError
+from h2scope.transport import reason
 
 # The failures that are this process's or this machine's, not a peer's.
 EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
@@ -60,12 +61,6 @@ def address_text(endpoint: Any) -> str:
     if not isinstance(endpoint, tuple):
         return f"unix:{os.fsdecode(endpoint or '')}"
     return str(Address(endpoint[0].removeprefix("::ffff:"), endpoint[1]))
-
-
-def reason(error: BaseException) -> str:
-    if isinstance(error, OSError) and not isinstance(error, socket.gaierror) and error.errno:
-        return os.strerror(error.errno)
-    return getattr(error, "strerror", None) or str(error)
 
 
 def tune(sock: socket.socket, keepalive: float) -> None:

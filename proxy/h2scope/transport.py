@@ -1,18 +1,25 @@
-"""What OpenSSL reports, as `TlsFacts`."""
+"""What the operating system and OpenSSL report, in the same terms for the relay and the probe."""
 
+import os
+import socket
 import ssl
 
 from h2scope.events import Side, TlsFacts
-from h2scope.relay.tls_session import TlsSession
 from h2scope.wire import tls
 from h2scope.wire.certificates import describe_certificate
 
 
-def note_success(facts: TlsFacts, session: TlsSession) -> None:
+def reason(error: BaseException) -> str:
+    if isinstance(error, OSError) and not isinstance(error, socket.gaierror) and error.errno:
+        return os.strerror(error.errno)
+    return getattr(error, "strerror", None) or str(error)
+
+
+def note_success(facts: TlsFacts, session: ssl.SSLObject) -> None:
     facts.negotiated = True
-    facts.version = session.tls.version()
-    facts.alpn = session.tls.selected_alpn_protocol()
-    if der := session.tls.getpeercert(binary_form=True):
+    facts.version = session.version()
+    facts.alpn = session.selected_alpn_protocol()
+    if der := session.getpeercert(binary_form=True):
         facts.certificate = describe_certificate(der)
 
 
