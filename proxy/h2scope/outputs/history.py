@@ -1,7 +1,7 @@
 """The recent events, for the page, the report and readers of the event stream."""
 
 from bisect import bisect_left
-from collections import deque
+from collections import defaultdict, deque
 from itertools import islice
 
 import trio
@@ -27,14 +27,12 @@ class _Pool:
     """A shelf for each kind of event. The fullest one makes room, so a flood pushes out only its own kind."""
 
     def __init__(self, budget: int) -> None:
-        self.shelves: dict[object, _Shelf] = {}
+        self.shelves: dict[object, _Shelf] = defaultdict(_Shelf)
         self._free = budget
         self._batch = min(budget // 32, 1 << 15)
 
     def add(self, kind: object, entry: Entry) -> None:
-        shelf = self.shelves.get(kind)
-        if shelf is None:
-            shelf = self.shelves[kind] = _Shelf()
+        shelf = self.shelves[kind]
         size = len(entry[1]) + ENTRY_OVERHEAD
         shelf.entries.append(entry)
         shelf.size += size
@@ -91,16 +89,13 @@ class History(Archive):
 
     def __init__(self, scope: Scope) -> None:
         super().__init__(scope.limits.history)
-        self._arrival: trio.Event | None = None
+        self._readers = trio.lowlevel.ParkingLot()
 
     def add(self, event: events.Event) -> None:
         self.keep(event)
-        if self._arrival is not None:
-            self._arrival.set()
-            self._arrival = None
+        if self._readers:
+            self._readers.unpark_all()
 
     async def wait_past(self, number: int) -> None:
         while self.last <= number:
-            if self._arrival is None:
-                self._arrival = trio.Event()
-            await self._arrival.wait()
+            await self._readers.park()

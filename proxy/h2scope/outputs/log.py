@@ -1,7 +1,7 @@
 """The event log: the same events to every sink, and an account of what a sink could not take."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from h2scope import events
 from h2scope.events import Event, LogDropped
@@ -19,35 +19,35 @@ def json_line(event: Event) -> bytes:
 class EventLog:
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
-        self._sinks: list[tuple[Sink, Format]] = []
+        self._sinks: dict[Sink, Format] = {}
         # For each failing sink: the losses that the others have been told of, and when.
         self._told_others: dict[Sink, tuple[int, float]] = {}
 
     def add(self, sink: Sink, format_event: Format = json_line) -> None:
-        self._sinks.append((sink, format_event))
+        self._sinks[sink] = format_event
 
     def dropped(self) -> dict[str, int]:
-        return {sink.name: sink.dropped for sink, _ in self._sinks}
+        return {sink.name: sink.dropped for sink in self._sinks}
 
     def write(self, event: Event, now: float) -> None:
         line = None
-        for sink, format_event in self._sinks:
+        for sink, format_event in self._sinks.items():
             if not sink.has_room():
                 sink.refuse()
                 continue
             if sink.unreported and sink.error is None:
-                self._confess(sink, format_event, now)
+                self._confess(sink, now)
             if format_event is json_line:
                 line = line or json_line(event)
                 sink.put(line)
-            elif text := format_event(event):
-                sink.put(text)
+            else:
+                sink.put(format_event(event))
 
     def report_losses(self, now: float) -> None:
         """About once a second, so that a loss is told even if no event follows it."""
-        for sink, format_event in self._sinks:
+        for sink in self._sinks:
             if sink.unreported and sink.has_room():
-                self._confess(sink, format_event, now)
+                self._confess(sink, now)
             _, told_at = self._told_others.get(sink, (0, -_FAILURE_REPORT_INTERVAL))
             if sink.error is not None and now - told_at >= _FAILURE_REPORT_INTERVAL:
                 self._tell_others(sink, sink.dropped, sink.error, now)
@@ -55,23 +55,23 @@ class EventLog:
     def close(self, now: float, patience: float) -> None:
         """Blocks while the sinks flush. What a stuck one still holds is lost, and the others are told."""
         self.report_losses(now)
-        self._wait([sink for sink, _ in self._sinks], patience)
-        flushed = [sink for sink, _ in self._sinks if sink.idle()]
-        for sink, format_event in self._sinks:
+        self._wait(self._sinks, patience)
+        flushed = [sink for sink in self._sinks if sink.idle()]
+        for sink in self._sinks:
             if sink.error is not None:
                 self._tell_others(sink, sink.dropped, sink.error, now)
             elif sink not in flushed:
                 self._tell_others(sink, sink.dropped + sink.unwritten, "nobody is reading it", now)
             elif sink.unreported:
-                self._confess(sink, format_event, now)
+                self._confess(sink, now)
         self._wait(flushed, patience)
-        for sink, _ in self._sinks:
+        for sink in self._sinks:
             sink.stop()
 
-    def _confess(self, sink: Sink, format_event: Format, now: float) -> None:
+    def _confess(self, sink: Sink, now: float) -> None:
         event = LogDropped(sink=sink.name, count=sink.unreported)
         self._scope.stamp(event, now)
-        sink.put(format_event(event), reports=event.count)
+        sink.put(self._sinks[sink](event), reports=event.count)
 
     def _tell_others(self, sink: Sink, lost: int, why: str, now: float) -> None:
         told, _ = self._told_others.get(sink, (0, 0.0))
@@ -80,11 +80,11 @@ class EventLog:
         self._told_others[sink] = (lost, now)
         event = LogDropped(sink=sink.name, count=lost - told, error=why)
         self._scope.stamp(event, now)
-        for other, format_event in self._sinks:
+        for other, format_event in self._sinks.items():
             if other is not sink and other.error is None and other.has_room():
                 other.put(format_event(event))
 
-    def _wait(self, sinks: list[Sink], patience: float) -> None:
+    def _wait(self, sinks: Collection[Sink], patience: float) -> None:
         deadline = time.monotonic() + patience
         while not all(sink.idle() for sink in sinks) and time.monotonic() < deadline:
             time.sleep(0.005)

@@ -40,16 +40,13 @@ def phrase_of(event: events.Event) -> Phrase:
             text = _join(f"lease {event.lease}", None if event.ttl_s is None else f"TTL {event.ttl_s}s")
             return Phrase("lease", "quiet" if is_routine(event) else "warning", text, "upstream", event.action)
         case events.Watch():
-            text = _join(
-                f"watch {event.watch_id}", event.key, event.revision and f"revision {event.revision}", event.reason
-            )
-            return Phrase(
-                "watch", "quiet" if is_routine(event) else "warning", text, "upstream", event.action, event.stream
-            )
+            revision = event.revision and f"revision {event.revision}"
+            text = _join(f"watch {event.watch_id}", event.key, revision, event.reason)
+            style = "quiet" if is_routine(event) else "warning"
+            return Phrase("watch", style, text, "upstream", event.action, event.stream)
         case events.Leader():
-            text = _join(
-                event.previous_term and f"was {event.previous_term}", event.leader and f"leader {event.leader}"
-            )
+            previous = event.previous_term and f"was {event.previous_term}"
+            text = _join(previous, event.leader and f"leader {event.leader}")
             return Phrase("leader", "info", text, "upstream", f"term {event.term}")
     return _own_doing(event)
 
@@ -74,9 +71,8 @@ def _own_doing(event: events.Event) -> Phrase:
         case events.InternalError():
             return Phrase("bug", "error", _join(event.where, *event.traceback[-1:]), "proxy", event.error)
         case events.LogDropped():
-            return Phrase(
-                "log", "warning", _join(f"{event.sink} lost {event.count} events", event.error), "proxy", "dropped"
-            )
+            text = _join(f"{event.sink} lost {event.count} events", event.error)
+            return Phrase("log", "warning", text, "proxy", "dropped")
     return Phrase(event.event, "quiet", "")
 
 

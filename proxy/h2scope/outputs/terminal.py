@@ -2,7 +2,6 @@
 
 import os
 import textwrap
-from collections.abc import Iterable
 
 from h2scope import events
 from h2scope.outputs.phrases import Phrase, phrase_of
@@ -118,7 +117,7 @@ class Terminal:
         return "\n".join([paint(title, "bold", self._colour), *lines])
 
 
-def _wrap(text: str, lead: str, width: int) -> Iterable[str]:
+def _wrap(text: str, lead: str, width: int) -> list[str]:
     return textwrap.wrap(
         printable(text),
         max(40, width),
