@@ -19,14 +19,13 @@ GATHER_SECONDS = 0.02
 
 def history_json(history: History, after: int) -> Iterator[bytes]:
     last = history.last
-    fields = {"last": last, "held": history.held}
-    return object_with_list(fields, "events", ([pairs] for pairs in _pairs(history, after, last)))
 
+    def batches(place: int) -> Iterator[list[bytes]]:
+        while batch := [entry for entry in history.after(place, BATCH) if entry[0] <= last]:
+            place = batch[-1][0]
+            yield [b",".join(b"[%d,%b]" % entry for entry in batch)]
 
-def _pairs(history: History, place: int, last: int) -> Iterator[bytes]:
-    while batch := [entry for entry in history.after(place, BATCH) if entry[0] <= last]:
-        place = batch[-1][0]
-        yield b",".join(b"[%d,%b]" % entry for entry in batch)
+    return object_with_list({"last": last, "held": history.held}, "events", batches(after))
 
 
 async def follow(context: AdminContext, pacer: Pacer, place: int) -> AsyncGenerator[bytes, None]:

@@ -8,6 +8,7 @@ import msgspec
 from h2scope.wire.text import printable
 
 JSON = "application/json"
+to_json = msgspec.json.encode
 
 
 @dataclass
@@ -50,10 +51,6 @@ def whole_number(text: str, name: str) -> int:
     if not (text.isascii() and text.isdigit() and len(text) < 19):
         raise Refused(400, f"{name} must be a whole number, not {text[:40]!r}")
     return int(text)
-
-
-def to_json(value: object) -> bytes:
-    return msgspec.json.encode(value)
 
 
 def json_answer(value: object) -> Answer:

@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import Callable
 from functools import partial
+from inspect import iscoroutinefunction
 from typing import Any
 from urllib.parse import unquote
 
@@ -37,6 +38,7 @@ class Routes:
         self._scrape = trio.Lock()
         paths: dict[str, dict[str, Callable[..., Any]]] = {
             "/": {"GET": self._get_page},
+            "/metrics": {"GET": self._get_metrics},
             "/healthz": {"GET": self._get_health},
             "/api/rules": {"GET": self._get_rules, "POST": self._add_rules, "DELETE": self._clear_rules},
             "/api/rules/(.+)": {"DELETE": self._remove_rule},
@@ -63,19 +65,16 @@ class Routes:
             raise
 
     async def answer(self, request: Request) -> Answer:
-        if request.path == "/metrics":
-            if request.method != "GET":
-                raise _wrong_method(request, ["GET"])
-            async with self._scrape:
-                return Answer(await self._context.render_metrics(), PROMETHEUS)
         for path, handlers in self._paths.items():
             if match := path.fullmatch(request.path):
                 if request.method not in handlers:
-                    raise _wrong_method(request, list(handlers))
-                if request.method == "POST":
-                    return await self._add_rules(request)
-                handler: Callable[..., Answer] = handlers[request.method]
-                return await self._pacer.run(partial(handler, request, *map(unquote, match.groups())))
+                    methods = ", ".join(handlers)
+                    raise Refused(405, f"this path takes {methods}, not {request.method[:20]}", {"allow": methods})
+                handler = handlers[request.method]
+                work = partial(handler, request, *map(unquote, match.groups()))
+                # An async handler paces itself.
+                answer: Answer = await (work() if iscoroutinefunction(handler) else self._pacer.run(work))
+                return answer
         raise Refused(
             404,
             "no such path on h2scope's admin port; it has /, /metrics, /healthz, /api/rules, /api/connections, "
@@ -84,6 +83,10 @@ class Routes:
 
     def _get_page(self, request: Request) -> Answer:
         return Answer(self._page, HTML)
+
+    async def _get_metrics(self, request: Request) -> Answer:
+        async with self._scrape:
+            return Answer(await self._context.render_metrics(), PROMETHEUS)
 
     def _get_health(self, request: Request) -> Answer:
         return Answer(b"ok\n", "text/plain; charset=utf-8")
@@ -170,9 +173,8 @@ class Routes:
         return Answer(self._renewals.json(request.count("after", 0)))
 
     def _get_status(self, request: Request) -> Answer:
-        return Answer(
-            views.status_json(self._context.scope, self._context.dialects, self._started, self._context.clock())
-        )
+        context = self._context
+        return Answer(views.status_json(context.scope, context.dialects, self._started, context.clock()))
 
     def _get_events(self, request: Request) -> Answer:
         last = self._context.history.last
@@ -181,8 +183,3 @@ class Routes:
         # A place beyond the last event is from before a restart, so all that is held is new to this reader.
         events = feed.follow(self._context, self._pacer, place if place <= last else 0)
         return Answer(events, "text/event-stream", headers={"connection": "close"})
-
-
-def _wrong_method(request: Request, allowed: list[str]) -> Refused:
-    methods = ", ".join(allowed)
-    return Refused(405, f"this path takes {methods}, not {request.method[:20]}", {"allow": methods})

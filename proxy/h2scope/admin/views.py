@@ -46,42 +46,35 @@ def status_json(scope: Scope, dialects: Iterable[Dialect], started: float, now: 
             totals["calls"] += calls
             totals["calls_not_ok"] += calls - (route.outcomes[codes.OK] if route.grpc else sum(route.outcomes[1:4]))
         yield b""
-    yield to_json(
-        {
-            **_overview(scope, now),
-            "started": scope.timestamp(started),
-            **totals,
-            "listeners": [
-                {"name": listener.name, "listen": listener.listen, "upstream": listener.upstream}
-                for listener in scope.listeners.values()
-            ],
-            **{name: value for dialect in dialects for name, value in dialect.status().items()},
-        }
-    )
+    listeners = [{"name": own.name, "listen": own.listen, "upstream": own.upstream} for own in scope.listeners.values()]
+    status = {**_overview(scope, now), "started": scope.timestamp(started), **totals, "listeners": listeners}
+    for dialect in dialects:
+        status.update(dialect.status())
+    yield to_json(status)
 
 
 def connections_json(scope: Scope, selection: Listing, now: float) -> Iterator[bytes]:
     totals = {"unlisted": 0}
     room = selection.connections
+    named = selection.also | selection.whole
 
     def connection(link: Link) -> Iterator[bytes]:
         nonlocal room
-        named = link.id in selection.also or link.id in selection.whole
         streams = list(link.streams.values())
         if selection.method:
             candidates, streams = streams, []
             for some in _batches(candidates, ROWS_A_SEARCH):
                 streams += [stream for stream in some if selection.method in stream.method.lower()]
                 yield b""
-        if named or streams or not selection.method:
-            room -= not named
+        if link.id in named or streams or not selection.method:
+            room -= link.id not in named
             fields = {**describe_link(scope, link, now), "matching_streams": len(streams)}
             shown = streams if link.id in selection.whole else streams[: selection.streams]
-            yield from object_with_list(fields, "streams", _stream_pieces(shown, now))
+            rows = ([describe_stream(stream, now) for stream in some] for some in _batches(shown, STREAMS_A_PIECE))
+            yield from object_with_list(fields, "streams", ([to_json(some)[1:-1]] for some in rows))
         yield b""
 
     def connections() -> Iterator[Iterable[bytes]]:
-        named = selection.also | selection.whole
         for links in _batches(list(scope.links.values()), ROWS_A_SEARCH):
             for link in links:
                 if room > 0 or link.id in named:
@@ -104,11 +97,6 @@ def _overview(scope: Scope, now: float) -> dict[str, object]:
 
 def _batches(rows: list[T], size: int) -> Iterator[list[T]]:
     return (rows[start : start + size] for start in range(0, len(rows), size))
-
-
-def _stream_pieces(streams: list[Stream], now: float) -> Iterator[list[bytes]]:
-    for some in _batches(streams, STREAMS_A_PIECE):
-        yield [to_json([describe_stream(stream, now) for stream in some])[1:-1]]
 
 
 def describe_link(scope: Scope, link: Link, now: float) -> dict[str, object]:
