@@ -15,17 +15,14 @@ T = TypeVar("T")
 # For a type with a written form of its own: (node, the key it stands under) -> value.
 Hooks = Mapping[Any, Callable[[Node, str], Any]]
 
-_BOOLEANS = {
-    **dict.fromkeys(("true", "yes", "on", "1"), True),
-    **dict.fromkeys(("false", "no", "off", "0"), False),
-}
+_BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 
 
 def convert(node: Node, model: type[T], name: str, hooks: Hooks | None = None) -> T:
-    return cast("T", _struct(node, cast("inspect.StructType", type_of(cast("Any", model))), name, hooks or {}))
+    return cast("T", _value(node, type_of(cast("Any", model)), name, hooks or {}))
 
 
-def convert_value(node: Node, kind: inspect.Type, name: str, hooks: Hooks) -> Any:
+def _value(node: Node, kind: inspect.Type, name: str, hooks: Hooks) -> Any:
     kind, extra, nullable = unwrap(kind)
     # A forgotten value must not mean "no limit", or "do not verify".
     if node.value is None and nullable and not node.blank:
@@ -34,9 +31,9 @@ def convert_value(node: Node, kind: inspect.Type, name: str, hooks: Hooks) -> An
         return hooks[kind.cls](node, name) if kind.cls in hooks else _struct(node, kind, name, hooks)
     if isinstance(kind, inspect.ListType):
         items = node.value if isinstance(node.value, list) else [] if node.value is None else [node]
-        return [convert_value(item, kind.item_type, name, hooks) for item in items]
+        return [_value(item, kind.item_type, name, hooks) for item in items]
     if isinstance(kind, inspect.DictType):
-        return {key: convert_value(item, kind.value_type, key, hooks) for key, item in mapping(node, name).items()}
+        return {key: _value(item, kind.value_type, key, hooks) for key, item in mapping(node, name).items()}
     if not isinstance(node.value, str):
         shape = "empty" if node.value is None else "a list" if isinstance(node.value, list) else "a mapping"
         raise node.error(f"`{name}` takes one value, and this is {shape}")
@@ -75,7 +72,7 @@ def _struct(node: Node, kind: inspect.StructType, name: str, hooks: Hooks) -> An
             raise unknown_key(node, written, name, list(fields))
         if fields[key].name in values:
             raise child.error(f"the key {key!r} is repeated")
-        values[fields[key].name] = convert_value(child, fields[key].type, key, hooks)
+        values[fields[key].name] = _value(child, fields[key].type, key, hooks)
     for key, field in fields.items():
         if field.required and field.name not in values:
             raise node.error(f"{name} needs `{key}`")

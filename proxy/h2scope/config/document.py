@@ -148,9 +148,8 @@ class _TreeBuilder:
             elif isinstance(event, yaml.CollectionStartEvent):
                 if len(self._open) >= _DEEPEST:
                     raise ConfigError(f"{where}: nested more than {_DEEPEST} deep")
-                self._open.append(
-                    (Node({} if isinstance(event, yaml.MappingStartEvent) else [], where), event.anchor, [])
-                )
+                node = Node({} if isinstance(event, yaml.MappingStartEvent) else [], where)
+                self._open.append((node, event.anchor, []))
             elif isinstance(event, yaml.CollectionEndEvent):
                 node, anchor, children = self._open.pop()
                 self._fill_mapping(node, children) if isinstance(node.value, dict) else node.value.extend(children)

@@ -2,15 +2,13 @@
 
 import re
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
 from h2scope.builtin import CATALOGUE
-from h2scope.config.convert import convert, convert_value, mapping, unknown_key
+from h2scope.config.convert import convert, mapping, unknown_key
 from h2scope.config.document import Node, parse_document, read_file
 from h2scope.config.errors import ConfigError, did_you_mean
-from h2scope.config.fields import type_of
 from h2scope.rules import model
 from h2scope.rules.checks import first_problem
 from h2scope.rules.faults.base import FAULTS, MOMENTS, TIMED_MOMENTS, BaseFault
@@ -64,8 +62,7 @@ def parse_rules(content: bytes, source: str) -> model.RuleFile:
         return model.RuleFile(rules=[])
     if isinstance(root.value, list):
         raise root.error("a rule file begins with `rules:`, and its list of rules comes under that")
-    hooks = {model.RuleSpec: _rule}
-    rule_file = convert(root, model.RuleFile, "the rule file", hooks)
+    rule_file = convert(root, model.RuleFile, "the rule file", {model.RuleSpec: _rule})
     listed = root.value["rules"]
     nodes = listed.value if isinstance(listed.value, list) else [listed]
     rules: dict[str, model.RuleSpec] = {}
@@ -104,10 +101,6 @@ def _only_key(node: Node, name: str, hint: str) -> tuple[str, Node]:
     return next(iter(entries.items()))
 
 
-def _duration(node: Node, name: str) -> Any:
-    return convert_value(node, type_of(Duration), name, {})
-
-
 def _moment(node: Node, name: str) -> model.Moment:
     written, argument = _only_key(node, name, "`at` takes one moment, such as `request` or `{age: 30s}`")
     moment = written.lower()
@@ -116,7 +109,7 @@ def _moment(node: Node, name: str) -> model.Moment:
     if (moment in TIMED_MOMENTS) != (argument.value is not None):
         form = f"{{{moment}: 30s}}" if moment in TIMED_MOMENTS else moment
         raise node.error(f"write this moment as `at: {form}`")
-    seconds = _duration(argument, moment) if moment in TIMED_MOMENTS else 0.0
+    seconds = convert(argument, Duration, moment) if moment in TIMED_MOMENTS else 0.0
     if moment.endswith("idle") and seconds == 0:
         raise node.error(f"`{moment}` must be more than 0s")
     return model.Moment(name=moment, seconds=seconds)
@@ -124,11 +117,11 @@ def _moment(node: Node, name: str) -> model.Moment:
 
 def _after(node: Node, name: str) -> model.After:
     if isinstance(node.value, str):
-        return model.After(seconds=_duration(node, name))
+        return model.After(seconds=convert(node, Duration, name))
     key, argument = _only_key(node, name, "`after` takes a duration, or `{rule: NAME}`")
     if key != "rule":
         raise unknown_key(node, key, "after", ["rule"])
-    return model.After(rule=convert_value(argument, type_of(str), key, {}))
+    return model.After(rule=convert(argument, str, key))
 
 
 def _fault(node: Node, name: str) -> BaseFault:
@@ -150,7 +143,7 @@ def _field_values(node: Node, prefix: str) -> dict[str, str]:
         if isinstance(child.value, dict):
             found = _field_values(child, f"{prefix}{key}.")
         else:
-            found = {prefix + key: convert_value(child, type_of(str), key, {})}
+            found = {prefix + key: convert(child, str, key)}
         if repeated := found.keys() & values.keys():
             raise child.error(f"the field {repeated.pop()!r} is repeated")
         values |= found

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from msgspec import inspect
+from msgspec import inspect, structs
 
 from h2scope.config.fields import type_of, unwrap
 from h2scope.config.model import Config
@@ -90,9 +90,7 @@ def _faults_allowed_at(moment: str) -> Schema:
 
 
 def _needs_arguments(fault: type[BaseFault]) -> bool:
-    kind = type_of(fault)
-    assert isinstance(kind, inspect.StructType)
-    return any(field.required for field in kind.fields)
+    return any(field.required for field in structs.fields(fault))
 
 
 def _one_key(choices: dict[str, Schema]) -> Schema:
