@@ -15,6 +15,7 @@ from concurrent.futures import Future
 from itertools import count, islice
 from os import PathLike, fspath
 from time import monotonic
+from types import TracebackType
 from typing import Any, Self, TypeVar, overload
 
 import trio
@@ -94,7 +95,9 @@ class Proxy:
     def __enter__(self) -> Self:
         return self.start()
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
         self.stop()
 
     def start(self) -> Self:

@@ -67,6 +67,7 @@ def test_fired(h2scope_proxy):
 
 
 def test_the_demo_shows_its_four_failures():
+    programs.need_peer("grpcio")
     demo = h2scope("demo", check=True)
     for shown in ("RST_STREAM", "too_many_pings", "rule mesh-reset", "tls-to-plaintext", "h2scope run --listen"):
         assert shown in demo.stdout
@@ -74,6 +75,7 @@ def test_the_demo_shows_its_four_failures():
 
 
 def test_the_demo_can_keep_serving(start):
+    programs.need_peer("grpcio")
     admin = net.free_address()
     demo = start(Process([EXECUTABLE, "demo", "--serve", "--admin", admin]))
     wait_until(

@@ -10,6 +10,7 @@ from h2scope.config.rules import SCENARIOS, load_rules, parse_rules, rules_as_js
 from h2scope.config.schema import rule_file_schema
 from h2scope.rules.faults import base
 
+VALIDATOR = jsonschema.Draft202012Validator(rule_file_schema())
 PLAIN = """\
 version: 1
 rules:
@@ -135,11 +136,10 @@ def test_a_scenario_loads_by_name_explains_itself_and_fits_the_schema(name):
     text = (SCENARIOS / f"{name}.yaml").read_text()
     assert text.startswith("# ") and load_rules(name).rules
     assert parse_rules(rules_as_json(name), "api") == load_rules(f"{name}.yaml")
-    jsonschema.validate(yaml.safe_load(text), rule_file_schema())
+    VALIDATOR.validate(yaml.safe_load(text))
 
 
 def test_the_schema_and_the_loader_agree_on_which_fault_works_when():
-    validator = jsonschema.Draft202012Validator(rule_file_schema())
     arguments = {
         "status": {"code": 14}, "http": {"status": 502}, "delay": {"duration": "1s"}, "throttle": {"rate": "1KiB/s"},
         "truncate": {"bytes": 1}, "set": {"header.revision": 1}, "settings": {"max_concurrent_streams": 1},
@@ -155,9 +155,9 @@ def test_the_schema_and_the_loader_agree_on_which_fault_works_when():
                 loads = bool(parse_rules(json.dumps(document).encode(), "a"))
             except ConfigError:
                 loads = False
-            assert validator.is_valid(document) == loads, document
-    assert not validator.is_valid({"rules": [{"do": "close", "tiems": 1}]})
-    assert not validator.is_valid({"rules": [{"do": "close", "for": 30}]})
+            assert VALIDATOR.is_valid(document) == loads, document
+    assert not VALIDATOR.is_valid({"rules": [{"do": "close", "tiems": 1}]})
+    assert not VALIDATOR.is_valid({"rules": [{"do": "close", "for": 30}]})
 
 
 def test_a_stored_version_1_file_opens_whole():
