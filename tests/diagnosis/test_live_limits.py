@@ -1,5 +1,6 @@
 """Limits on streams, windows and sizes; answers that are not gRPC; and statuses that a server gives."""
 
+import json
 import secrets
 
 import grpc
@@ -172,3 +173,13 @@ def test_xds_shedding(through, server):
     proxy, client = through(server.address, rules=[{"do": {"status": status}}])
     fails(client.unary, ECHO)
     proxy.expect("failing-calls", "shedding load", injected=True)
+
+
+def test_corruption_alarm(etcd, through):
+    proxy, client = through(etcd.address)
+    client.unary(PUT, encode({1: b"k"}))
+    member = json.loads(etcd.ctl("member", "list", "--write-out=json").stdout)["members"][0]["ID"]
+    activate, corrupt = 1, 2
+    client.unary("/etcdserverpb.Maintenance/Alarm", encode({1: activate, 2: member, 3: corrupt}))
+    fails(client.unary, PUT, encode({1: b"k"}))
+    proxy.expect("failing-calls", "corrupt cluster", "CORRUPT alarm", "Replace that member", severity="error")

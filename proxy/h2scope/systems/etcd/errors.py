@@ -47,7 +47,9 @@ ERRORS = [
             "defragment each member, then `etcdctl alarm disarm`; raise --quota-backend-bytes if the data is needed.")),
     Known("mvcc: required revision has been compacted", "that revision is gone; read again at the current one"),
     Known("mvcc: required revision is a future revision", "this member has not reached that revision, or was restored"),
-    Known("corrupt cluster", "the members' data differs, and the CORRUPT alarm stops reads and writes"),
+    Known("corrupt cluster", "the members' data differs, and the CORRUPT alarm stops reads and writes",
+        Cause("etcd-corrupt", FAILING_CALLS, severity="error", advice="etcd's CORRUPT alarm is on. `etcdctl alarm "
+            "list` names the member whose data differs. Replace that member before `etcdctl alarm disarm`.")),
     Known("requested lease not found", "the lease has expired or was revoked, and its keys went with it"),
     Known("request is too large", "the request is over the member's --max-request-bytes", REQUEST_TOO_LARGE),
     Known("too many operations in txn request", "the transaction is over the member's --max-txn-ops"),
