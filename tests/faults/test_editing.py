@@ -5,6 +5,7 @@ import gzip
 import hpack
 import pytest
 
+from h2scope.config.errors import ConfigError
 from h2scope.state.limits import Limits
 from h2scope.wire import frames
 from tests.support.playback import Playback
@@ -121,6 +122,24 @@ def test_a_status_waits_for_the_message_under_way():
 def test_a_status_at_request_is_trailers_only_so_that_retry_policies_apply():
     stream, _ = talk_with("request", {"status": {"code": 14}}).call(VICTIM, b"", end=True)
     assert (stream.blocks, stream.reset) == ([[*GRPC_RESPONSE, ("grpc-status", "14")]], None)
+
+
+@pytest.mark.parametrize(("moment", "before"), [("request", GRPC_RESPONSE), ({"age": "1s"}, [])])
+def test_a_status_carries_its_trailers(moment, before):
+    talk = talk_with(moment, {"status": {"code": 14, "trailers": {"Grpc-Retry-Pushback-Ms": "500"}}})
+    stream, served = talk.call(VICTIM, b"", end=True)
+    if served:
+        talk.answer(served)
+    talk.settle(1.1)
+    assert stream.blocks[-1] == [*before, ("grpc-status", "14"), ("grpc-retry-pushback-ms", "500")]
+
+
+@pytest.mark.parametrize(
+    "trailers", [{"Grpc-Status": "0"}, {"content-type": "x"}, {"te": "x"}, {":status": "1"}, {"a": "\n"}, {"a": "é"}]
+)
+def test_trailers_that_would_spoil_the_status_are_refused(trailers):
+    with pytest.raises(ConfigError, match=next(iter(trailers))):
+        talk_with("request", {"status": {"code": 14, "trailers": trailers}})
 
 
 def test_a_reset_to_the_upstream_cancels_the_client():

@@ -41,10 +41,19 @@ class Status(BaseFault, kw_only=True, frozen=True):
     name, moments, subject, needs, ends = "status", ONCE_CONNECTED, "stream", "h2", True
     code: StatusCode
     message: str = ""
+    trailers: dict[str, str] = {}
 
     def apply(self, target: Target) -> None:
         said = {"grpc-message": grpc.encode_status_text(self.message)} if self.message else {}
-        target.finish(_fields({"grpc-status": str(self.code)} | said))
+        target.finish(_fields({"grpc-status": str(self.code)} | said | self.trailers))
+
+    def problems(self) -> Iterator[str]:
+        yield from _header_problems(self.trailers)
+        for name, value in self.trailers.items():
+            if name.lower() in ("grpc-status", "grpc-message", "content-type"):
+                yield f"the trailer {name!r} is one that the fault sets itself"
+            if not value.isascii():
+                yield f"the value of the trailer {name!r} must be ASCII; gRPC sends other bytes as base64"
 
 
 class Http(BaseFault, kw_only=True, frozen=True):
