@@ -17,7 +17,7 @@ test: .venv/.dev peers
 	.venv/bin/pytest --numprocesses=auto --dist=worksteal -rsfE $(ARGS)
 
 quick: .venv/.dev
-	NO_PEERS=1 .venv/bin/pytest --numprocesses=auto --dist=worksteal --quiet $(ARGS)
+	NO_PEERS=1 MODEL_SEEDS=30 .venv/bin/pytest --numprocesses=auto --dist=worksteal --quiet $(ARGS)
 
 docs: .venv/.package
 	.venv/bin/python scripts/reference.py
