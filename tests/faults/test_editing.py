@@ -135,11 +135,28 @@ def test_a_status_carries_its_trailers(moment, before):
 
 
 @pytest.mark.parametrize(
-    "trailers", [{"Grpc-Status": "0"}, {"content-type": "x"}, {"te": "x"}, {":status": "1"}, {"a": "\n"}, {"a": "é"}]
+    "trailers",
+    [
+        {"Grpc-Status": "0"},
+        {"content-type": "x"},
+        {"te": "x"},
+        {":status": "1"},
+        {"a": "\n"},
+        {"a": "é"},
+        {"a!b": "x"},
+        {"a-bin": "not base64!"},
+        {"a-bin": "AAAAA"},
+    ],
 )
 def test_trailers_that_would_spoil_the_status_are_refused(trailers):
     with pytest.raises(ConfigError, match=next(iter(trailers))):
         talk_with("request", {"status": {"code": 14, "trailers": trailers}})
+
+
+@pytest.mark.parametrize("value", ["", "AA", "AA==", "AAA", "AAA=", "+/9z"])
+def test_a_binary_trailer_may_leave_out_its_padding(value):
+    stream, _ = talk_with("request", {"status": {"code": 10, "trailers": {"a-bin": value}}}).call(VICTIM, b"", end=True)
+    assert stream.header("a-bin") == value
 
 
 def test_a_reset_to_the_upstream_cancels_the_client():

@@ -13,6 +13,8 @@ from h2scope.wire import codes, grpc
 from h2scope.wire.headers import Field
 
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+_METADATA_NAME = re.compile(r"[A-Za-z0-9_.-]+")
+_BASE64 = re.compile(r"([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}(==)?|[A-Za-z0-9+/]{3}=?)?")
 _FRAMING_HEADERS = ("content-length", "transfer-encoding", "connection", "upgrade", "keep-alive", "te")
 
 
@@ -52,6 +54,10 @@ class Status(BaseFault, kw_only=True, frozen=True):
         for name, value in self.trailers.items():
             if name.lower() in ("grpc-status", "grpc-message", "content-type"):
                 yield f"the trailer {name!r} is one that the fault sets itself"
+            if not _METADATA_NAME.fullmatch(name):
+                yield f"the trailer {name!r} cannot be gRPC metadata, whose names have only letters, digits and _.-"
+            if name.lower().endswith("-bin") and not _BASE64.fullmatch(value):
+                yield f"the value of the trailer {name!r} must be base64, since its name ends in -bin"
             if not value.isascii():
                 yield f"the value of the trailer {name!r} must be ASCII; gRPC sends other bytes as base64"
 
@@ -94,7 +100,9 @@ def _fields(headers: dict[str, str]) -> list[Field]:
 
 def _header_problems(headers: dict[str, str]) -> Iterator[str]:
     for name, value in headers.items():
-        if not _HEADER_NAME.fullmatch(name) or not value.isprintable():
-            yield f"{name!r} is not a valid HTTP header, or its value is not"
+        if not _HEADER_NAME.fullmatch(name):
+            yield f"{name!r} is not a valid HTTP header name"
+        if not value.isprintable():
+            yield f"the value of the header {name!r} has a line break or another character that cannot be printed"
         if name.lower() in _FRAMING_HEADERS:
             yield f"the header {name!r} belongs to the connection; the proxy sets it"
