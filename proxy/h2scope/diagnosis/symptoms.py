@@ -56,6 +56,13 @@ NO_TRAILERS = Symptom("The response stopped without a status", {
 WEB_ANSWER = Symptom("The answer was not gRPC", {
     reaching.BACKEND_DOWN: "The HTTP status is 502 or 503.",
     timeouts.STREAM_TIMEOUT: "The HTTP status is 408 or 504.",
+    sizes.REQUEST_TOO_LARGE: "The HTTP status is 413.",
+    sizes.HEADERS_TOO_LARGE: "The HTTP status is 431.",
     reaching.NOT_GRPC: "The HTTP status is another, such as 404 or 0, or the port speaks only HTTP/1.",
     tls.PLAINTEXT_TO_TLS: "A probe finds TLS on the port.",
+})
+OVER_SEND_LIMIT = Symptom("A message was over the limit for sending", {
+    sizes.MESSAGE_TOO_LARGE: "Nothing but a cancel, if the limit is the client's own: the request never leaves the "
+    "client, so there is no finding. Send less at once, or raise the client's limit for sending.",
+    sizes.WOULD_NOT_SEND: "The server ends the call with this text, so the limit is the server's.",
 })

@@ -1,7 +1,7 @@
 """grpc-go."""
 
 from h2scope.catalogue import Product
-from h2scope.diagnosis import symptoms, tls
+from h2scope.diagnosis import reaching, symptoms, tls
 from h2scope.diagnosis.calls import goaways, sizes
 from h2scope.diagnosis.cause import Also
 from h2scope.diagnosis.signs import said
@@ -23,7 +23,10 @@ PRODUCT = Product("grpc-go",
     prints={
         "context deadline exceeded": symptoms.DEADLINE,
         "transport is closing | connection closed | EOF": symptoms.CLOSED,
-        "http2: frame too large": symptoms.WEB_ANSWER,
+        "http2: frame too large | unexpected content-type | HTTP status code": symptoms.WEB_ANSWER,
+        "Request Entity Too Large": sizes.REQUEST_TOO_LARGE,
+        "trying to send message…larger than max": symptoms.OVER_SEND_LIMIT,
+        "connection refused": reaching.UPSTREAM_DOWN,
         "server closed the stream without sending trailers": symptoms.NO_TRAILERS,
         "too_many_pings": goaways.TOO_MANY_PINGS,
         "first record does not look like a TLS handshake": [tls.PLAINTEXT_TO_TLS, tls.TLS_TO_PLAINTEXT],
