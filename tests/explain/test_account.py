@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from h2scope import events
-from h2scope.explain import calls, digest, witnesses
+from h2scope.explain import calls, digest, milestones, witnesses
 from h2scope.explain.logs import LogStats, read_events
 from h2scope.explain.reading import Reading
 from h2scope.explain.render import Renderer
@@ -26,6 +26,11 @@ VERSION_1 = Path(__file__).with_name("version-1")
 
 def text_of(account):
     return Renderer(account, colour=False, width=100).text()
+
+
+def test_a_long_list_of_rules_says_that_it_is_cut():
+    loaded = events.Rules(action="loaded", source="file", rules=list("abcdefghijklm"), armed=13)
+    assert milestones.describe(loaded) == "rules loaded: a, b, c, d, e, f, g, h, i, j and 3 more"
 
 
 def incident():

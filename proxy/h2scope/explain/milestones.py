@@ -49,8 +49,8 @@ def describe(event: Event) -> str | None:
         case events.Leader():
             return f"etcd began term {short(str(event.term))}" if event.previous_term else None
         case events.Rules():
-            names = ", ".join(event.rules[:10])
-            return f"rules {event.action}: {short(event.error or names or event.source)}"
+            more = f" and {len(event.rules) - 10} more" if len(event.rules) > 10 else ""
+            return f"rules {event.action}: {short(event.error or ', '.join(event.rules[:10]) or event.source)}{more}"
         case events.Limit():
             return f"the limit `{short(event.limit)}` was passed: {short(event.effect)}"
         case events.InspectionLost():
