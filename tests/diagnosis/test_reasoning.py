@@ -96,6 +96,19 @@ def test_resets_at_random_ages_are_never_likely_a_timer(seed):
     ]
 
 
+def test_a_silent_call_that_meets_an_age_limit_is_not_said_to_be_busy():
+    scene = Scene()
+    call = scene.dial().start(CALL).ask({}, end=True)
+    for _ in range(4):
+        scene.wait(7.5)
+        call.answer(b"")
+    call.reset("upstream", codes.INTERNAL_ERROR)
+    scene.wait(3)
+    assert "at the age of 30s, though it was not idle" in scene.finding("stream-timeout").summary
+    reset_after(scene, 30)
+    assert scene.finding("stream-timeout").summary.endswith("at the age of 30s.")
+
+
 def test_timer_on_the_clients_silence_is_told_from_one_on_age():
     scene = Scene()
     for busy_for in (3.3, 7.7):

@@ -55,6 +55,8 @@ class _Kept:
     finding: Finding
     expires_at: float
     follows: Sequence[Kind] = ()
+    # Of its latest sighting.
+    rule: str | None = None
     written: Finding | None = None
     written_at: float = 0.0
     repeat_after: float = _FIRST_REPEAT
@@ -103,7 +105,7 @@ class FindingStore:
         if verdict.is_news:
             entry.written = None
         entry.expires_at = now + (verdict.lasts or verdict.cause.lasts)
-        entry.follows = verdict.cause.follows or entry.follows
+        entry.follows, entry.rule = verdict.cause.follows or entry.follows, verdict.rule
         if verdict.conn is not None and verdict.stream is not None:
             self._explained_calls[verdict.conn, verdict.stream] = entry.finding
             if len(self._explained_calls) > _REMEMBERED_CALLS:
@@ -168,6 +170,11 @@ class FindingStore:
             entry.finding = replace(entry.finding, state="resolved")
             self._write_if_due(entry, now)
 
+    def _followed(self, entry: _Kept) -> str | None:
+        """What one rule did is no consequence of what another did."""
+        cause = self.first_open(entry.follows, entry.finding.listener, entry.finding.injected)
+        return cause if cause and entry.rule in (None, self._by_id[cause].rule) else None
+
     def _write_if_due(self, entry: _Kept, now: float) -> None:
         finding, written = entry.finding, entry.written
         if finding is written:
@@ -181,8 +188,8 @@ class FindingStore:
             if now - entry.written_at < wait:
                 return
             entry.repeat_after = min(entry.repeat_after * 2, _LONGEST_REPEAT)
+        cause = finding.caused_by or self._followed(entry)
         # A copy, since sinks may still hold the one written before.
-        cause = finding.caused_by or self.first_open(entry.follows, finding.listener, finding.injected)
         entry.finding = entry.written = replace(finding, caused_by=cause)
         entry.written_at = now
         self._scope.emit(entry.finding, now)

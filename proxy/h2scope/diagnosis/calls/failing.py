@@ -34,9 +34,10 @@ _ORDINARY = ends("trailers", by="upstream", status=[
     "CANCELLED", "INVALID_ARGUMENT", "NOT_FOUND", "ALREADY_EXISTS", "FAILED_PRECONDITION", "ABORTED", "OUT_OF_RANGE"])
 FAILING_CALLS = Kind("failing-calls", "warning",
     "Calls fail in a way that nothing else explains. The finding says what they have in common, and whether other "
-    "calls succeed. Ordinary answers, such as NOT_FOUND or an HTTP 4xx other than 429, raise nothing. A reset, "
-    "INTERNAL, RESOURCE_EXHAUSTED and DATA_LOSS are a `warning` at once. The rest are `info` until the third. "
-    "UNAVAILABLE, UNKNOWN, a missed deadline and a refused login must also go on for 8 s.",
+    "calls succeed. Ordinary answers, such as NOT_FOUND or an HTTP 4xx other than 429, raise nothing unless a rule "
+    "gave them. A rule's failure, a reset, INTERNAL, RESOURCE_EXHAUSTED and DATA_LOSS are a `warning` at once. The "
+    "rest are `info` until the third. UNAVAILABLE, UNKNOWN, a missed deadline and a refused login must also go on for "
+    "8 s.",
     "Read the sender's log at these times. The upstream is only the next hop: if it is a proxy, the answer may be its "
     "own.", follows=SERVER_TROUBLE, lasts=2 * _SAME_SPELL, refinable=True)
 DEADLINE = Cause("deadline-missed", FAILING_CALLS,

@@ -55,11 +55,15 @@ def _over_pings(seen: Dismissal) -> bool:
     return "too_many_pings" in seen.sent.debug.lower().replace(" ", "_")
 
 
+def _too_many_pings(seen: Dismissal) -> str:
+    if seen.sent.rule:
+        return f"h2scope ended the connection with {seen.sent}, as a server does when a client sends too many PINGs"
+    return f"the client sends keepalive PINGs{seen.pace}, more often than {seen.sender} allows"
+
+
 def _ping_evidence(seen: Dismissal) -> list[str]:
-    return [
-        *seen.lines(),
-        f"the latest {counted(len(seen.ping_times), 'keepalive PING')} came{seen.pace or ' before it'}",
-    ]
+    pings = f"the latest {counted(len(seen.ping_times), 'keepalive PING')} came{seen.pace or ' before it'}"
+    return seen.lines() if seen.sent.rule else [*seen.lines(), pings]
 
 
 def _over_resets(seen: Dismissal) -> object:
@@ -83,8 +87,7 @@ TOO_MANY_PINGS = Kind("too-many-pings", "error",
     "Raise the client's keepalive time ({keepalive-time}), or lower the server's floor ({ping-floor}; gRPC's default "
     "is 5 minutes).",
     when=Sign(Dismissal, lambda seen: _over_pings(seen) and seen.matters), evidence=_ping_evidence,
-    confidence="certain",
-    summary="the client sends keepalive PINGs{pace}, more often than {sender} allows")
+    confidence="certain", summary=_too_many_pings)
 CONNECTION_CUT = Kind("connection-cut", "warning",
     "A connection ended under open calls. It is `info` while it may be a restart or a reload. It is a `warning` the "
     "fourth time with no restart seen, when it repeats at one silence or age, or if the upstream still answers a "

@@ -29,6 +29,15 @@ def _refused_request(call: Failed) -> str:
     return f"{call.sender} refused a request{size} to {call.method} as too large"
 
 
+def _large_answer(call: Failed) -> str:
+    sender = call.sender if call.ending.by == "proxy" else call.link.server
+    return (
+        f"{sender} answered {call.method} with {format_size(call.response.header_bytes)} of headers or trailers, over "
+        f"the {format_size(call.link.client.header_limit)} that the client accepts, so the client never sees the real "
+        "status"
+    )
+
+
 def _declined(call: Ended, over_default: bool) -> bool:
     """Some clients turn a response down with a plain cancel, which passes for routine."""
     ending, response = call.ending, call.response
@@ -50,9 +59,7 @@ METADATA_TOO_LARGE = Kind("metadata-too-large", "error",
 LARGE_TRAILERS = Cause("response-metadata-too-large", METADATA_TOO_LARGE,
     "Shorten the server's error text or trailers, or raise the client's {max-metadata}.",
     when=ends(also=lambda call: call.response.header_bytes > call.link.client.header_limit > 0),
-    summary="{link.server} answered {method} with {response.header_bytes:size} of headers or trailers, over the "
-    "{link.client.header_limit:size} that the client accepts, so the client never sees the real status",
-    confidence="certain", key="response")
+    summary=_large_answer, confidence="certain", key="response")
 HEADERS_TOO_LARGE = Cause("request-metadata-too-large", METADATA_TOO_LARGE,
     when=ends(http=[431]), summary=_HEADERS_REFUSED, evidence=_with_limit, confidence="certain")
 LARGE_HEADERS_REFUSED = Cause("large-metadata-refused", METADATA_TOO_LARGE,

@@ -13,7 +13,7 @@ from h2scope.diagnosis.signs import ends
 from h2scope.state import observations
 from h2scope.state.observations import AboutLink, Concluded, Ended, Failed, Observation, RuleFired, SeenLink, Tick
 from h2scope.state.recent import Recent
-from h2scope.state.timers import Timer, TimerSpotter
+from h2scope.state.timers import AT_ONCE, Timer, TimerSpotter
 from h2scope.state.units import format_duration
 from h2scope.wire import codes
 
@@ -21,7 +21,7 @@ _CLOCKS = {
     "idle": "after {} of silence",
     "response": "after {} without a byte of response",
     "request": "after {} without a byte from the client",
-    "age": "at the age of {}, though it was not idle",
+    "age": "at the age of {}",
 }
 # A server that is stopping ends its streams and then, within this long, the connection.
 _SHUTDOWN_FOLLOWS = 0.5
@@ -160,6 +160,8 @@ class Timeouts(Detector):
             return None
         timer = timer or Timer("response", call.response_silence, 1)
         summary, evidence = f"{call.sender} ended {call.method} with {how} {_when(timer)}", call.lines()
+        if timer.clock == "age" and call.age - call.idle >= AT_ONCE:
+            summary += ", though it was not idle"
         if timer.is_confirmed:
             evidence.insert(0, f"the same on {timer.occasions} separate occasions, which marks a timer")
         elif not says_so:
