@@ -11,7 +11,7 @@ from h2scope.connection.observer import Rounds
 from h2scope.diagnosis.engine import Diagnosis
 from h2scope.diagnosis.facts import Probed
 from h2scope.rules.book import RuleBook
-from h2scope.state.observations import Place
+from h2scope.state.observations import Place, Stalled
 from h2scope.state.scope import Notice, Scope
 
 SIDES = ("client", "upstream")
@@ -85,6 +85,14 @@ class Playback:
                 list(self._rounds.make(self.now))
             self._rules_changed()
         self.now = until
+
+    def stall(self, seconds):
+        """Let time pass in which the proxy does not run."""
+        self.script.append(("stall", (seconds,)))
+        since, self.now = self.now, self.now + seconds
+        self._swept_at = self.now - 1
+        self.scope.observe(Stalled(since, len(self.scope.links), at=self.now))
+        self.settle()
 
     def play(self, steps):
         """The steps of a recording. Returns each connection's `Wire`."""

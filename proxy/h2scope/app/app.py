@@ -11,7 +11,7 @@ from h2scope import events
 from h2scope.admin.context import AdminContext
 from h2scope.admin.server import serve_admin
 from h2scope.app.backlog import Backlog
-from h2scope.app.loop_health import watch_loop
+from h2scope.app.loop_health import Pulse, watch_loop
 from h2scope.app.rule_files import RuleFiles
 from h2scope.builtin import CATALOGUE
 from h2scope.catalogue import Catalogue
@@ -93,6 +93,7 @@ class App:
         try:
             async with trio.open_nursery() as self._nursery:
                 self._reactor = Reactor(self.scope, self.rules, self.dispatch, self._nursery)
+                self._pulse = Pulse(self.scope)
                 self._announce()
                 self._start_tasks()
                 async with trio.open_nursery() as accepting:
@@ -130,6 +131,7 @@ class App:
 
     def dispatch(self) -> None:
         """Pass every waiting event to the outputs and the detectors, and then the findings that they make."""
+        self._pulse.beat()
         self._publish()
         self._backlog.work()
         while self.scope.notices:
@@ -194,7 +196,7 @@ class App:
         nursery = self._nursery
         nursery.start_soon(self._reactor.run)
         nursery.start_soon(self._work_off_backlog)
-        nursery.start_soon(watch_loop, self._tally)
+        nursery.start_soon(watch_loop, self._tally, self._pulse)
         nursery.start_soon(self._every, _SWEEP_INTERVAL, self._sweep)
         nursery.start_soon(self._every, _SWEEP_INTERVAL, self._keep_house)
         nursery.start_soon(self._every, _TIDY_INTERVAL, self._tidy)

@@ -7,6 +7,7 @@ from h2scope.diagnosis.cause import Outcome, ProbeWish, Resolved, Verdict
 from h2scope.diagnosis.detector import Desk
 from h2scope.diagnosis.facts import Probed
 from h2scope.diagnosis.rows import Rows
+from h2scope.diagnosis.stalls import Stalls
 from h2scope.diagnosis.wishes import WishQueue
 from h2scope.events import Finding, Probe
 from h2scope.state.observations import AboutLink, Concluded, Observation, Tick
@@ -21,6 +22,7 @@ class Diagnosis:
         self._desk = Desk(scope, rows, may_probe)
         self._store = self._desk.findings
         self._wishes = WishQueue()
+        self._stalls = Stalls()
 
     def findings(self) -> list[Finding]:
         return self._store.all()
@@ -41,6 +43,12 @@ class Diagnosis:
             event = Probe(target=facts.target, reason=wish.reason, steps=facts.steps, duration_s=seconds)
             event.listener = wish.listener
             self._emit(event, now)
+        if (instead := self._stalls.set_aside(seen)) is not None:
+            for verdict in instead:
+                self._store.add(verdict, now)
+            if isinstance(seen, Probed):
+                self._wishes.add(seen.wish, now)
+            return
         for outcome in chain(desk.ask(seen) or (), chain.from_iterable(desk.answers("sees", seen))):
             self._accept(outcome, seen)
         if isinstance(seen, Tick):

@@ -190,6 +190,9 @@ class Probed(Observation, frozen=True):
     wish: ProbeWish
     facts: ProbeFacts
 
+    def span(self) -> tuple[float, float]:
+        return self.at - self.facts.seconds, self.at
+
 
 class Asker(Protocol):
     """What a survey can send. All of it must only read."""

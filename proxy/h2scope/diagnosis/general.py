@@ -1,6 +1,6 @@
 """The rows that hold for any HTTP/2 peer, in the order in which they are asked: the most specific first."""
 
-from h2scope.diagnosis import health, hops, reaching, tls
+from h2scope.diagnosis import health, hops, reaching, stalls, tls
 from h2scope.diagnosis.calls import answers, capacity, cuts, failing, goaways, sizes, timeouts, violations
 from h2scope.diagnosis.openings import detector, protocols, visibility
 from h2scope.diagnosis.rows import rows_in
@@ -22,4 +22,5 @@ LAST = rows_in(
     answers,
     failing,
     protocols,
+    stalls,
 )

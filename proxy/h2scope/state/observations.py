@@ -166,6 +166,21 @@ class Observation(Seen, frozen=True, kw_only=True):
         """What it adds to the evidence of any finding."""
         return []
 
+    def span(self) -> tuple[float, float] | None:
+        """The time on which a verdict about it would rest. None if a stall of ours cannot have brought it about."""
+        return None
+
+    def harm(self) -> str:
+        """What a client lost, if anything."""
+        return ""
+
+
+class Stalled(Observation, frozen=True):
+    """h2scope itself did not run from `since` until now. It comes ahead of all that was read afterwards."""
+
+    since: float
+    open_links: int
+
 
 class Tick(Observation, frozen=True):
     """About once a second, after a round of what is open."""
@@ -188,6 +203,9 @@ class AboutLink(Observation, frozen=True, kw_only=True):
     def lines(self) -> list[str]:
         return [self.link.client_line]
 
+    def span(self) -> tuple[float, float] | None:
+        return self.at, self.at
+
 
 class StillOpen(AboutLink, frozen=True):
     """Each open connection: once a second, or every few when there are thousands."""
@@ -205,6 +223,9 @@ class Closed(AboutLink, frozen=True):
 class LostSight(AboutLink, frozen=True):
     sender: Sender
     reason: str
+
+    def span(self) -> None:
+        return None
 
 
 class WentAway(AboutLink, frozen=True):
@@ -237,6 +258,9 @@ class AboutCall(AboutLink, frozen=True):
     detail: Mapping[str, Any]
     request: SeenHalf
     response: SeenHalf
+
+    def span(self) -> tuple[float, float]:
+        return self.opened_at, self.at
 
     @property
     def age(self) -> float:
@@ -290,4 +314,5 @@ class Ended(AboutCall, frozen=True):
 
 
 class Failed(Ended, frozen=True):
-    pass
+    def harm(self) -> str:
+        return self.lines()[0]

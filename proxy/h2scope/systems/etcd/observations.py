@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from h2scope.diagnosis.facts import ListedMember
 from h2scope.state.endings import Ending
 from h2scope.state.observations import Observation, Place, Seen
-from h2scope.systems.etcd.state import TermChange, hex_id
+from h2scope.systems.etcd.state import TermChange, hex_id, lease_name
 
 # TTLs are whole seconds, and an answer is seen a little after etcd made it.
 SLACK_SECONDS = 1.0
@@ -77,11 +77,20 @@ class RunningOut(Observation, frozen=True):
 
     leases: Sequence[SeenLease]
 
+    def span(self) -> tuple[float, float]:
+        return self.at, self.at
+
 
 class LeaseExpired(Observation, frozen=True):
     lease: SeenLease
     # etcd said so in answer to a renewal.
     renewing: bool
+
+    def span(self) -> tuple[float, float]:
+        return self.lease.renewed_at, min(self.at, self.lease.renewed_at + self.lease.ttl)
+
+    def harm(self) -> str:
+        return f"etcd says that lease {lease_name(self.lease.id)} is gone, and so are its keys" * self.renewing
 
 
 class ImpossibleTtl(Observation, frozen=True):
