@@ -36,8 +36,8 @@ SAYS_TIMEOUT = ends("http", http=[408, 504])
 STREAM_TIMEOUT = Kind("stream-timeout", "warning",
     "A stream was ended at a time that points to a timer. h2scope compares four clocks: silence both ways, silence of "
     "the response, silence of an open request, and age. It is `likely` when a round value repeats, when any value "
-    "comes three times, when the answer itself says that time ran out, when a rule ended the stream, or when a known "
-    "proxy ends it at a round value and a probe then finds the server alive. Otherwise it is `possible`.",
+    "comes three times, when the answer itself says that time ran out, or when a rule ended the stream. Otherwise it "
+    "is `possible`, since one round value can be chance.",
     "Raise or remove the idle timeout of the proxy or load balancer on the way ({idle-timeout}), or send messages "
     "more often than that ({heartbeat}). PINGs do not count.", refinable=True)
 AGE_LIMIT = Cause("stream-age-limit", STREAM_TIMEOUT,
@@ -130,8 +130,9 @@ class Timeouts(Detector):
                 self._timers.forget((listener, verdict.key))
                 verdict = doubt.as_restart("when the server behind it went away, as on a restart")
             elif facts.served_right_after(doubt.call.at, seen.at) and verdict.confidence == "possible":
+                # That rules out one rival, but one reset in eight comes at a round value by chance.
                 evidence = [*verdict.evidence, "the server answered a probe right afterwards, so it did not restart"]
-                verdict = doubt.settled(replace(verdict, evidence=evidence, confidence="likely"))
+                verdict = doubt.settled(replace(verdict, evidence=evidence))
             else:
                 continue
             self._doubts.remove(doubt)
