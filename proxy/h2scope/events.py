@@ -257,6 +257,11 @@ class Finding(Event, kw_only=True, tag="finding"):
     caused_by: str | None
     injected: bool
     first_seen: str = ""
+    last_seen: str = ""
+    # The name of its row in the reference of findings.
+    cause: str = ""
+    # Of the call that its words describe.
+    stream: int | None = None
 
 
 class Lease(Event, kw_only=True, tag="lease"):

@@ -63,6 +63,18 @@ def test_one_round_silence_is_only_possibly_a_timer_and_two_make_it_likely():
     assert "after 60s of silence" in finding.summary
 
 
+def test_a_finding_names_its_cause_its_call_and_its_latest_sighting():
+    scene = Scene()
+    wire = scene.dial()
+    for _ in range(2):
+        wire.fail(CALL, "who are you?", status=16, after=10)
+        wire.read()
+    scene.wait(600)
+    finding = scene.events("finding")[-1]
+    assert (finding.state, finding.cause, finding.stream) == ("resolved", "login-refused", 5)
+    assert (finding.first_seen, finding.last_seen) == (scene.scope.timestamp(1010), scene.scope.timestamp(1020))
+
+
 def test_timer_with_an_odd_value_is_found_when_it_repeats():
     scene = Scene()
     reset_after(scene, 37.3)

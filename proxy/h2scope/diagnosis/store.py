@@ -43,6 +43,8 @@ def finding_of(verdict: Verdict, rows: Rows, finding_id: str) -> Finding:
         injected=verdict.rule is not None,
         listener=verdict.listener,
         conn=verdict.conn,
+        stream=verdict.stream,
+        cause=verdict.cause.name,
     )
 
 
@@ -93,6 +95,7 @@ class FindingStore:
 
     def add(self, verdict: Verdict, now: float) -> None:
         finding = finding_of(verdict, self._rows, "")
+        finding.last_seen = self._scope.timestamp(now)
         if (cause := self._by_id.get(verdict.caused_by or "")) and cause.finding.injected:
             finding.injected = True
         identity = (verdict.listener, verdict.kind, verdict.key, finding.injected)
@@ -131,7 +134,7 @@ class FindingStore:
     def _begin(self, identity: _Identity, finding: Finding, now: float) -> _Kept:
         if len(self._entries) >= self._scope.limits.findings:
             self._evict(now)
-        finding.first_seen = self._scope.timestamp(now)
+        finding.first_seen = finding.last_seen
         # Distinct across proxies and restarts, since their logs get merged.
         digest = zlib.crc32(
             ascii((self._scope.name, finding.first_seen, identity[0], finding.kind, identity[2:])).encode()
@@ -158,6 +161,7 @@ class FindingStore:
             old if keeps_words else new,
             id=old.id,
             first_seen=old.first_seen,
+            last_seen=new.last_seen,
             time=old.time,
             v=old.v,
             proxy=old.proxy,

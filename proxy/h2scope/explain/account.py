@@ -9,7 +9,7 @@ from h2scope import events
 from h2scope.events import Confidence, Finding
 from h2scope.explain import causes, milestones
 from h2scope.explain.blame import SURENESS, Blame, Judge
-from h2scope.explain.digest import Digest, FailureGroup, SeenFinding
+from h2scope.explain.digest import Digest, FailureGroup, SeenFinding, seconds_or
 from h2scope.explain.hop_faults import LOG_CALLS_ADVICE, add_hop_faults, clock_gap
 from h2scope.explain.paths import Hop, PathFinder, align_clocks
 from h2scope.explain.witnesses import MOST_WITNESSES, Vantage, Witness
@@ -110,6 +110,9 @@ def _in_order(seen: dict[str, SeenFinding]) -> list[Finding]:
     """By the time of each incident's first sign, since a cause is often found out after its consequence."""
     for one in seen.values():
         one.finding.first_seen = corrected(one.witness, one.first)
+        if one.finding.last_seen:
+            last_seen = min(max(one.first, seconds_or(one.finding.last_seen, one.last)), one.last)
+            one.finding.last_seen = corrected(one.witness, last_seen)
         one.finding.time = corrected(one.witness, one.last)
         one.finding.proxy = one.witness.label or one.witness.name
     findings = sorted((one.finding for one in seen.values()), key=lambda finding: finding.first_seen)

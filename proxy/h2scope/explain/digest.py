@@ -166,7 +166,7 @@ class Digest:
                 self.left_out["finding"] += 1
                 if not self._make_room(weight(finding)[0]):
                     return
-            first = min(_seconds(finding.first_seen, at), at)
+            first = min(seconds_or(finding.first_seen, at), at)
             moments = [(first, finding.conn), (at, finding.conn)]
             self.findings[short(finding.id)] = SeenFinding(_bounded(finding), witness, first, at, moments)
             return
@@ -175,7 +175,11 @@ class Digest:
         latest = new if at >= seen.last else old
         worst = old if weight(old) > weight(new) else new
         seen.finding = replace(
-            worst, count=max(old.count, new.count), state=latest.state, caused_by=new.caused_by or old.caused_by
+            worst,
+            count=max(old.count, new.count),
+            state=latest.state,
+            last_seen=latest.last_seen,
+            caused_by=new.caused_by or old.caused_by,
         )
         seen.last = max(seen.last, at)
         if len(seen.moments) < _MOMENTS_KEPT:
@@ -345,7 +349,7 @@ def _call_ended_by(reset: RstStream) -> Call:
     )
 
 
-def _seconds(text: str, otherwise: float) -> float:
+def seconds_or(text: str, otherwise: float) -> float:
     try:
         return unix_time(text)
     except ValueError:
@@ -360,6 +364,8 @@ def _bounded(finding: Finding) -> Finding:
         proxy=short(finding.proxy),
         listener=finding.listener and short(finding.listener),
         first_seen=short(finding.first_seen),
+        last_seen=short(finding.last_seen),
+        cause=short(finding.cause),
         time=short(finding.time),
         caused_by=finding.caused_by and short(finding.caused_by),
         summary=finding.summary[:_LONGEST_TEXT],

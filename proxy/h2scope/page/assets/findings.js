@@ -58,7 +58,7 @@ function findingCard(finding, findings, depth, unfold, timeline) {
   const cause = causeOf(finding, findings);
   const tone = SEVERITY_TONES[finding.severity];
   const key = `finding ${finding.proxy} ${finding.id}`;
-  const [since, latest] = [finding.first_seen || finding.time, finding.time].map(
+  const [since, latest] = [finding.first_seen || finding.time, finding.last_seen || finding.time].map(
     (time) => time && clockTime(parseTime(time)),
   );
   const where = joined([timeline.model.proxies.size > 1 && finding.proxy, finding.listener], " ");
