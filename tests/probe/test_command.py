@@ -9,6 +9,7 @@ from tests.support import net
 from tests.support.cli import h2scope
 from tests.support.consul import Consul
 from tests.support.etcd import Etcd, tls_flags
+from tests.support.etcd_client import EtcdClient
 from tests.support.grpc_service import Service
 from tests.support.hops import HAProxy, Nghttpx, Nginx
 
@@ -50,6 +51,18 @@ def test_healthy_etcd_passes_every_step_and_is_not_written_to(etcd):
     assert steps(report) == dict.fromkeys(names, True)
     assert report["identity"] == f"an etcd {etcd.status()['version']} client port"
     assert etcd.status()["header"]["revision"] == revision
+
+
+@pytest.mark.parametrize(("alarms", "cause"), [([1], "nospace"), ([2], "corrupt"), ([1, 2], "corrupt")])
+def test_an_alarm_is_an_error_until_it_is_disarmed(start, alarms, cause):
+    alarmed = start(Etcd())
+    member, client = alarmed.status()["header"]["member_id"], start(EtcdClient(alarmed.address))
+    for alarm in alarms:
+        client.call("/etcdserverpb.Maintenance/Alarm", {1: 1, 2: member, 3: alarm})
+    (finding,) = probe(alarmed.address, "--cluster", kinds=["etcd-alarm"])["findings"]
+    assert finding["cause"] == f"etcd-alarm-{cause}" and cause.upper() in finding["advice"]
+    alarmed.ctl("alarm", "disarm")
+    probe(alarmed.address)
 
 
 def test_text_for_people(etcd):

@@ -22,6 +22,14 @@ DEADLINE = "context deadline exceeded"
 V2_RAFT_INTERNAL = 300
 V2_LEADER_ELECTION = 301
 
+# By the alarm's name.
+ALARM_ADVICE = {
+    "NOSPACE": "etcd's NOSPACE alarm is on. Compact, defragment each member, then `etcdctl alarm disarm`; raise "
+    "--quota-backend-bytes if the data is needed.",
+    "CORRUPT": "etcd's CORRUPT alarm is on. `etcdctl alarm list` names the member whose data differs. Replace that "
+    "member before `etcdctl alarm disarm`.",
+}
+
 
 class Known(NamedTuple):
     """`meaning` goes into the call's event. The error is a sign of the cause that it `shows`."""
@@ -43,13 +51,11 @@ ERRORS = [
     Known("re-configuration failed", "with this change too few started members would be left for a quorum"),
     Known("too many requests", "the member has committed far more than it has applied, often because its disk is slow"),
     Known("mvcc: database space exceeded", "the quota is used up; compact, defragment, then disarm the NOSPACE alarm",
-        Cause("etcd-no-space", FAILING_CALLS, severity="warning", advice="etcd's NOSPACE alarm is on. Compact, "
-            "defragment each member, then `etcdctl alarm disarm`; raise --quota-backend-bytes if the data is needed.")),
+        Cause("etcd-no-space", FAILING_CALLS, severity="warning", advice=ALARM_ADVICE["NOSPACE"])),
     Known("mvcc: required revision has been compacted", "that revision is gone; read again at the current one"),
     Known("mvcc: required revision is a future revision", "this member has not reached that revision, or was restored"),
     Known("corrupt cluster", "the members' data differs, and the CORRUPT alarm stops reads and writes",
-        Cause("etcd-corrupt", FAILING_CALLS, severity="error", advice="etcd's CORRUPT alarm is on. `etcdctl alarm "
-            "list` names the member whose data differs. Replace that member before `etcdctl alarm disarm`.")),
+        Cause("etcd-corrupt", FAILING_CALLS, severity="error", advice=ALARM_ADVICE["CORRUPT"])),
     Known("requested lease not found", "the lease has expired or was revoked, and its keys went with it"),
     Known("request is too large", "the request is over the member's --max-request-bytes", REQUEST_TOO_LARGE),
     Known("too many operations in txn request", "the transaction is over the member's --max-txn-ops"),

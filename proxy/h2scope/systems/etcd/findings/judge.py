@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from h2scope.diagnosis import health
-from h2scope.diagnosis.cause import Cause, Verdict
+from h2scope.diagnosis.cause import Cause, Kind, Verdict
 from h2scope.diagnosis.facts import Page, ProbeFacts, Rpc
 from h2scope.state.units import format_duration
 from h2scope.systems.etcd import errors
@@ -20,6 +20,11 @@ LEADERLESS = Cause("etcd-no-leader", health.NO_LEADER, follows=[quorum.STALE_MEM
 READS_TIME_OUT = Cause("etcd-reads-time-out", LEADERLESS,
     "It may have lost its quorum in the last seconds, or have a very slow disk or network. Probe again; `h2scope probe "
     "--cluster` asks every member.", confidence="possible", count=0)
+ALARM = Kind("etcd-alarm", "error",
+    "A probe found that etcd's Status lists an alarm. An alarm holds for the whole cluster until it is disarmed, and "
+    "etcd refuses writes meanwhile.", "`etcdctl alarm list` shows it. Mend its cause, then `etcdctl alarm disarm`.",
+    confidence="certain", count=0)
+ALARMS = [Cause(f"etcd-alarm-{name.lower()}", ALARM, advice) for name, advice in errors.ALARM_ADVICE.items()]
 # fmt: on
 
 
@@ -34,6 +39,7 @@ def judge_etcd(facts: ProbeFacts, known: Mapping[int, Presence]) -> list[Verdict
             if not any(verdict.kind is earlier.kind is health.NO_LEADER for earlier in verdicts):
                 summary = f"{verdict.summary.removesuffix('.')} (member {member.name})."
                 verdicts.append(replace(verdict, summary=summary, key=hex_id(member.id)))
+    verdicts += _judge_alarms(facts)
     verdicts += _compare_views([facts, *(others[member.id] for member in etcd.members if member.id in others)])
     probed = {member_id: _presence(probe, member_id in themselves) for member_id, probe in others.items()}
     seats, stale = quorum.seats_of(etcd.members, {**known, **probed, etcd.node: ANSWERS}), None
@@ -84,6 +90,18 @@ def _judge_server(facts: ProbeFacts) -> list[Verdict]:
             f"{member} names a leader, but cannot finish a linearizable read", [tried, *checked, *status]
         )
     ]
+
+
+def _judge_alarms(facts: ProbeFacts) -> list[Verdict]:
+    status = _survey(facts).status
+    listed = [error.strip() for error in status.errors if "alarm:" in error] if status else []
+    if not listed:
+        return []
+    # CORRUPT sorts first, and must win: the advice for NOSPACE would disarm it too.
+    name = min(error.rpartition("alarm:")[2] for error in listed)
+    cause = dict(zip(errors.ALARM_ADVICE, ALARMS, strict=True)).get(name, ALARM)
+    summary = f"the etcd cluster behind {facts.target} has the alarm {name}, and refuses writes"
+    return [cause.seen(summary, [f"probe: Status lists `{error}`" for error in listed], "certain", count=0)]
 
 
 def _compare_views(probes: list[ProbeFacts]) -> list[Verdict]:

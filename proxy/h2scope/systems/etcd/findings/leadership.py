@@ -28,7 +28,7 @@ class Leadership(Detector):
     def __init__(self, desk: Desk) -> None:
         super().__init__(desk)
         self._health, self._members = desk.detector(ServerHealth), desk.detector(Membership)
-        self._health.disproved.append(quorum.STALE_MEMBERS)
+        self._health.disproved += [quorum.STALE_MEMBERS, judge.ALARM]
         self._statuses_read_at = -math.inf
 
     @explains(Failed)
