@@ -31,7 +31,7 @@ def test_deadlines_that_pass_in_a_stall_are_not_the_servers_fault():
     scene = Scene()
     miss_deadlines(scene, scene.stall)
     (finding,) = scene.findings()
-    assert (finding.kind, finding.severity, finding.count) == ("proxy-stalled", "warning", 1)
+    assert (finding.kind, finding.severity, finding.count) == ("proxy-stalled", "warning", 3)
     assert "stood still for 6s" in finding.summary and finding.evidence[0].startswith("3 failures")
     assert not scene.diagnosis.take_wishes()
 
@@ -49,11 +49,41 @@ def test_the_same_deadlines_are_judged_once_the_stall_is_past():
 def test_a_stall_that_harms_nothing_is_no_alarm():
     scene = Scene()
     call = scene.dial().start(RANGE, timeout=60).ask({}, end=True)
-    scene.stall(20)
+    scene.stall(2.5)
     scene.wait(0.01)
     call.answer(header()).finish()
     scene.wait(5)
     assert (kinds(scene), scene.alarms, scene.diagnosis.take_wishes()) == (["proxy-stalled"], set(), [])
+
+
+@pytest.mark.scene
+def test_a_long_stall_is_a_warning_though_only_a_new_client_met_it():
+    scene = Scene()
+    scene.stall(12)
+    scene.dial(settings=False).close("client")
+    assert scene.alarms == {"proxy-stalled"}
+
+
+@pytest.mark.scene
+def test_a_call_that_was_sent_and_given_up_within_a_stall_is_a_failure():
+    scene = Scene()
+    wire = scene.dial()
+    scene.stall(2)
+    wire.start(RANGE, timeout=1).ask({}, end=True).reset("client", codes.CANCEL)
+    assert scene.alarms == {"proxy-stalled"}
+
+
+@pytest.mark.scene
+def test_a_lost_lease_is_logged_beside_many_failed_calls():
+    scene = Scene()
+    wire = scene.dial()
+    renewals = wire.keep_alive(7, 5)
+    scene.stall(9)
+    for _ in range(20):
+        wire.fail(RANGE, "context deadline exceeded", status=4)
+    renewals.renew(7, 0)
+    evidence = scene.events("finding")[-1].evidence
+    assert evidence[0].startswith("21 failures") and "is gone" in evidence[-1]
 
 
 @pytest.mark.scene
@@ -96,7 +126,7 @@ def test_what_a_rule_does_after_a_stall_is_still_the_rules():
     scene = Scene()
     scene.arm({"do": "rst_stream"})
     wire = scene.dial()
-    scene.stall(3)
+    scene.stall(2)
     wire.start(RANGE).ask({}, end=True)
     assert scene.finding("failing-calls").injected and scene.finding("proxy-stalled").severity == "info"
 

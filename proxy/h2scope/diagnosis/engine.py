@@ -7,7 +7,7 @@ from h2scope.diagnosis.cause import Outcome, ProbeWish, Resolved, Verdict
 from h2scope.diagnosis.detector import Desk
 from h2scope.diagnosis.facts import Probed
 from h2scope.diagnosis.rows import Rows
-from h2scope.diagnosis.stalls import Stalls
+from h2scope.diagnosis.stalls import Standstills
 from h2scope.diagnosis.wishes import WishQueue
 from h2scope.events import Finding, Probe
 from h2scope.state.observations import AboutLink, Concluded, Observation, Tick
@@ -22,7 +22,7 @@ class Diagnosis:
         self._desk = Desk(scope, rows, may_probe)
         self._store = self._desk.findings
         self._wishes = WishQueue()
-        self._stalls = Stalls()
+        self._stalls = Standstills()
 
     def findings(self) -> list[Finding]:
         return self._store.all()

@@ -1,7 +1,8 @@
 """The times when h2scope itself stood still. What it saw of others then proves nothing about them."""
 
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import chain
 
 from h2scope.diagnosis.cause import Kind, Verdict
 from h2scope.state.observations import Observation, Stalled
@@ -12,14 +13,18 @@ SHORTEST_STALL = 1.0
 _CATCHING_UP = 1.0
 # A call that a stall kept waiting for this share of its time may have ended because of it, even much later.
 _TELLING_SHARE = 1 / 3
+# From here on clients have most likely given up on something, whether or not that can be seen.
+_LONG_STALL = 3.0
 _REMEMBERED = 16
+_MOST_EXAMPLES = 3
+_UNSEEN = "no failure was seen, but one inside TLS that passes through, or of a client still connecting, does not show"
 
 # fmt: off
 PROXY_STALLED = Kind("proxy-stalled", "warning",
     "h2scope itself did not run for a second or more, so it relayed nothing. It draws no other conclusion from what "
     "ended in that time or in the second after it, or from a call, lease or probe that spent a third of its time in "
-    "the stall. It is `info` unless a call failed or a lease was lost then. Shorter pauses show only in "
-    "`h2scope_loop_lag_seconds`.",
+    "the stall. It is `info` if it lasted under 3 s and no failure was seen. Each further failure or stall adds to "
+    "its count. Pauses of under a second show only in `h2scope_loop_lag_seconds`.",
     "Look at h2scope's own process first: whether it was stopped or its container paused, and whether it is short of "
     "CPU (a container's CPU limit) or swapping. A failure that comes again while h2scope runs gets its own finding.",
     needs="a proxy", confidence="certain")
@@ -27,37 +32,47 @@ PROXY_STALLED = Kind("proxy-stalled", "warning",
 
 
 @dataclass
-class _Stall:
+class _Standstill:
     since: float
     until: float
     is_told: bool = False
     failures: int = 0
+    # By the type of observation, so that many failed calls do not crowd out a lost lease.
+    examples: dict[type, list[str]] = field(default_factory=dict)
 
     def covers(self, start: float, end: float) -> bool:
         shared = min(end, self.until) - max(start, self.since)
         return self.since <= end <= self.until + _CATCHING_UP or shared > (end - start) * _TELLING_SHARE
 
-    def tell(self, harm: str, open_links: int = 0) -> Verdict:
-        summary = f"h2scope itself stood still for {format_duration(self.until - self.since)}, and relayed nothing"
-        count, self.is_told = int(not self.is_told), True
-        if not harm:
-            return PROXY_STALLED.seen(summary, [f"open connections: {open_links}"], severity="info", count=count)
-        self.failures += 1
-        evidence = [f"{counted(self.failures, 'failure')} came with it, for which no one else is blamed", harm]
-        return PROXY_STALLED.seen(summary, evidence, count=count)
+    def tell(self, seen: Observation) -> Verdict:
+        harm, seconds = seen.harm(), self.until - self.since
+        examples = self.examples.setdefault(type(seen), [])
+        is_news = bool(harm) and len(examples) < _MOST_EXAMPLES
+        examples += [harm] * is_news
+        count = int(not self.is_told or self.failures > 0)
+        self.is_told, self.failures = True, self.failures + bool(harm)
+        tally = f"{counted(self.failures, 'failure')} came with it, and may or may not have been its doing"
+        return PROXY_STALLED.seen(
+            f"h2scope itself stood still for {format_duration(seconds)}, and relayed nothing",
+            [tally, *chain(*self.examples.values())] if self.failures else [_UNSEEN],
+            severity=None if self.failures or seconds >= _LONG_STALL else "info",
+            count=count,
+            is_news=is_news,
+        )
 
 
-class Stalls:
+class Standstills:
     def __init__(self) -> None:
-        self._latest: deque[_Stall] = deque(maxlen=_REMEMBERED)
+        self._latest: deque[_Standstill] = deque(maxlen=_REMEMBERED)
 
     def set_aside(self, seen: Observation) -> list[Verdict] | None:
         """What to say in place of examining it, or None if it is to be examined."""
         if isinstance(seen, Stalled):
-            self._latest.append(_Stall(seen.since, seen.at))
-            return [self._latest[-1].tell("", seen.open_links)] if seen.open_links else []
+            self._latest.append(_Standstill(seen.since, seen.at))
+            return [self._latest[-1].tell(seen)] if seen.open_links else []
         span = seen.span() if self._latest and seen.place.rule is None else None
         for stall in reversed(self._latest):
             if span and stall.covers(*span):
-                return [stall.tell(harm)] if (harm := seen.harm()) else []
+                # A client that connected meanwhile was not among the open connections.
+                return [stall.tell(seen)] if seen.harm() or (seen.place.conn and not stall.is_told) else []
         return None

@@ -295,6 +295,11 @@ class Ended(AboutCall, frozen=True):
     def at_deadline(self) -> bool:
         return is_at_deadline(self.timeout, self.age)
 
+    def harm(self) -> str:
+        """A deadline that passed before the request was read leaves only a cancel, which passes for routine."""
+        gave_up = self.ending.by == "client" and self.timeout
+        return self.lines()[0] if gave_up or not self.ending.routine else ""
+
     @property
     def sender(self) -> str:
         return self.link.name_of(self.ending.by)
@@ -314,5 +319,4 @@ class Ended(AboutCall, frozen=True):
 
 
 class Failed(Ended, frozen=True):
-    def harm(self) -> str:
-        return self.lines()[0]
+    pass

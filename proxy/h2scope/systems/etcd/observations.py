@@ -90,7 +90,8 @@ class LeaseExpired(Observation, frozen=True):
         return self.lease.renewed_at, min(self.at, self.lease.renewed_at + self.lease.ttl)
 
     def harm(self) -> str:
-        return f"etcd says that lease {lease_name(self.lease.id)} is gone, and so are its keys" * self.renewing
+        was_wanted = self.renewing or self.lease.renewals
+        return f"etcd says that lease {lease_name(self.lease.id)} is gone, and so are its keys" if was_wanted else ""
 
 
 class ImpossibleTtl(Observation, frozen=True):
