@@ -4,6 +4,7 @@ import random
 from dataclasses import replace
 
 import pytest
+from hyperframe.frame import HeadersFrame, SettingsFrame
 
 from h2scope.diagnosis.facts import Handshake, Http2, ProbeFacts, Rpc
 from h2scope.events import TlsFacts
@@ -73,6 +74,17 @@ def test_a_finding_names_its_cause_its_call_and_its_latest_sighting():
     finding = scene.events("finding")[-1]
     assert (finding.state, finding.cause, finding.stream) == ("resolved", "login-refused", 5)
     assert (finding.first_seen, finding.last_seen) == (scene.scope.timestamp(1010), scene.scope.timestamp(1020))
+
+
+@pytest.mark.parametrize(("size", "expected"), [(20_000, "metadata-too-large"), (200, "failing-calls")])
+def test_a_client_refuses_trailers_before_all_of_them_have_passed(size, expected):
+    scene = Scene()
+    wire = scene.dial()
+    wire.send("client", SettingsFrame(settings={codes.MAX_HEADER_LIST_SIZE: 16384}).serialize())
+    call = wire.start(CALL).ask({}, end=True)
+    wire.send("upstream", HeadersFrame(call.id, bytes(size), flags=["END_HEADERS", "END_STREAM"]).serialize()[:-100])
+    call.reset("client", codes.ENHANCE_YOUR_CALM)
+    assert kinds(scene) == [expected]
 
 
 def test_timer_with_an_odd_value_is_found_when_it_repeats():

@@ -114,6 +114,12 @@ class Http2Direction(FrameScanner):
             if self._data_ends_stream:
                 self._calls.end_half(stream, self._from_client, self.now, None)
 
+    def on_block_begun(self, stream_id: int, length: int) -> None:
+        """A client can refuse an answer for its size before the rest of it has been read."""
+        stream = None if self._from_client or self.injector is not None else self._link.streams.get(stream_id)
+        if stream is not None:
+            stream.response.header_bytes = length
+
     def on_block(self, kind: int, flags: int, stream_id: int, block: bytes) -> None:
         self._note(kind, flags, stream_id, frames.read_u24(self.data, self.start))
         head = self._decoder.decode(block)

@@ -44,6 +44,9 @@ class FrameScanner:
     def on_block(self, kind: int, flags: int, stream_id: int, block: bytes) -> None:
         raise NotImplementedError
 
+    def on_block_begun(self, stream_id: int, length: int) -> None:
+        """A HEADERS frame announces this length, and its block has yet to come whole."""
+
     def on_data(self, flags: int, stream_id: int, length: int, body_start: int, body_end: int) -> None:
         """A DATA frame begins. If `body_end` is past the read, `on_more_data` brings the rest."""
         raise NotImplementedError
@@ -134,6 +137,8 @@ class FrameScanner:
             return self._scan_data(flags, stream_id, body, length)
         if length > self._most_bytes:
             raise LimitExceeded("header_bytes")
+        if kind == frames.HEADERS and (end > size or not flags & frames.END_HEADERS):
+            self.on_block_begun(stream_id, length)
         if end > size:
             return False
         if kind == frames.HEADERS or kind == frames.PUSH_PROMISE:
