@@ -8,13 +8,16 @@ RELEASE = build/venv
 PACKAGING = pyproject.toml $(wildcard setup.py MANIFEST.in)
 SOURCES = $(shell find proxy/h2scope rules -type f -not -name '*.pyc')
 
-.PHONY: demo test quick expected docs lint check-install bench soak fuzz peers clean
+.PHONY: demo test cases quick expected docs lint check-install bench soak fuzz peers clean
 
 demo: .venv/.package
 	.venv/bin/h2scope demo $(ARGS)
 
 test: .venv/.dev peers
 	.venv/bin/pytest --numprocesses=auto --dist=worksteal -rsfE $(ARGS)
+
+cases: .venv/.dev peers
+	.venv/bin/pytest --numprocesses=auto --dist=worksteal -rsfE tests/cases $(ARGS)
 
 quick: .venv/.dev
 	NO_PEERS=1 MODEL_SEEDS=30 .venv/bin/pytest --numprocesses=auto --dist=worksteal --quiet $(ARGS)
