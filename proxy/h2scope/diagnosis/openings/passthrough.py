@@ -43,7 +43,9 @@ def explain_passthrough(case: Case) -> Verdict | None:
     if link.closed_at < link.upstream.first_byte_at:
         return None  # the client gave up on a slow server, and never saw its certificate
     after_hello = link.client.bytes - tls.turns[0]
-    if link.closed_by == "upstream" and tls.turns[3:4] == [_ALERT] and after_hello > _BREAKS_OFF:
+    # A client that had begun its request can act on the alert before the upstream's own close is read.
+    sent_enough = after_hello > (_BREAKS_OFF if link.closed_by == "upstream" else _FINISHES_AND_LEAVES)
+    if tls.turns[3:4] == [_ALERT] and sent_enough:
         return _refused_after_handshake(case, tls)
     client_left = link.closed_by == "client" or 0 < after_hello <= _BREAKS_OFF
     if not tls.alert and (after_hello > _FINISHES_AND_LEAVES or not client_left or "h2" not in tls.alpn_offered):
@@ -116,7 +118,8 @@ def _name_not_covered(case: Case, tls: TlsFacts, certificate: Certificate) -> st
 
 
 def _refused_after_handshake(case: Case, tls: TlsFacts) -> Verdict | None:
-    evidence = [f"it answered the end of the handshake with {_ALERT} bytes, the size of an alert, and closed"]
+    then = "closed" if case.link.closed_by == "upstream" else "the client left"
+    evidence = [f"it answered the end of the handshake with {_ALERT} bytes, the size of an alert, and {then}"]
     evidence += case.exchange()
     facts = case.probe()
     is_private = bool(case.link.system)
