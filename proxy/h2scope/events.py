@@ -11,11 +11,11 @@ import msgspec
 from msgspec import field
 
 __all__ = [
-    "EVENT_TYPES", "FORMAT_VERSION", "AnyEvent", "Call", "Certificate", "Certificates", "CloseKind", "Confidence",
-    "ConnectionClose", "ConnectionOpen", "EndKind", "Event", "Fault", "Finding", "FrameSummary", "Goaway", "Inspection",
-    "InspectionLost", "InternalError", "Leader", "Lease", "Limit", "ListenerInfo", "LogDropped", "OpenStream", "Probe",
-    "ProbeStep", "Ready", "Record", "RstStream", "Rules", "Sender", "Severity", "Side", "Stopped", "TlsFacts",
-    "Traffic", "Watch", "decode", "encode", "json_schema", "timestamp",
+    "EVENT_TYPES", "FORMAT_VERSION", "AnyEvent", "Call", "Candidate", "Certificate", "Certificates", "CloseKind",
+    "Confidence", "ConnectionClose", "ConnectionOpen", "EndKind", "Event", "Fault", "Finding", "FrameSummary", "Goaway",
+    "Inspection", "InspectionLost", "InternalError", "Leader", "Lease", "Limit", "ListenerInfo", "LogDropped",
+    "OpenStream", "Probe", "ProbeStep", "Ready", "Record", "RstStream", "Rules", "Sender", "Severity", "Side",
+    "Stopped", "TlsFacts", "Traffic", "Watch", "decode", "encode", "json_schema", "timestamp",
 ]  # fmt: skip
 
 FORMAT_VERSION = 1
@@ -243,6 +243,14 @@ class Fault(Event, kw_only=True, tag="fault"):
     dry_run: bool = False
 
 
+class Candidate(Record, kw_only=True):
+    """A cause that the evidence leaves open, and the check that would decide."""
+
+    cause: str
+    summary: str
+    check: str
+
+
 class Finding(Event, kw_only=True, tag="finding"):
     id: str
     kind: str
@@ -262,6 +270,10 @@ class Finding(Event, kw_only=True, tag="finding"):
     cause: str = ""
     # Of the call that its words describe.
     stream: int | None = None
+    # Only a `possible` finding has any.
+    candidates: list[Candidate] = []
+    # What has since contradicted it. Its `state` is then `resolved`.
+    withdrawn: str | None = None
 
 
 class Lease(Event, kw_only=True, tag="lease"):

@@ -10,7 +10,7 @@ from string import Formatter
 from typing import Any, NamedTuple, get_args, get_type_hints
 
 from h2scope.diagnosis.signs import Sign
-from h2scope.events import Confidence, Severity
+from h2scope.events import Candidate, Confidence, Severity
 from h2scope.state.units import format_duration, format_size
 
 
@@ -30,7 +30,7 @@ class Cause:
         self, name: str, parent: Cause | None, advice: str = "", *, when: Sign[Any] | None = None,
         summary: str | Callable[[Any], str] = "", evidence: Sequence[str] | Callable[[Any], list[str]] = (),
         severity: Severity | None = None, confidence: Confidence = "likely", key: str = "", count: int = 1,
-        lasts: float = 0.0, follows: Sequence[Kind] = (), refinable: bool = False,
+        lasts: float = 0.0, follows: Sequence[Kind] = (), refinable: bool = False, rivals: Sequence[Candidate] = (),
     ) -> None:  # fmt: skip
         self.name, self.parent, self.when, self.summary, self.evidence = name, parent, when, summary, evidence
         self.confidence, self.count, self.refinable = confidence, count, refinable
@@ -42,6 +42,8 @@ class Cause:
         self.lasts: float = lasts or (parent.lasts if parent else 300.0)
         # An open finding of one of these kinds on the same listener is taken for what caused it.
         self.follows: Sequence[Kind] = follows or (parent.follows if parent else ())
+        # The candidates of a `possible` finding, unless its detector knows better ones.
+        self.rivals = rivals
         if parent is not None:
             self.kind = parent.kind
         self._check()
@@ -108,8 +110,18 @@ def _filled(template: str, subject: object) -> str:
     )
 
 
+def rival(cause: Cause | str, summary: str, check: str) -> Candidate:
+    """`cause` is a row, or a name for what has none. The other two are clauses, which are made sentences."""
+    name = cause if isinstance(cause, str) else cause.name
+    return Candidate(cause=name, summary=sentence(summary), check=sentence(check))
+
+
 def sentence(text: str) -> str:
-    return f"{text}." if text.startswith("h2scope") else f"{text[0].upper()}{text[1:]}."
+    return (
+        f"{text}."
+        if text.startswith(("h2scope", "etcd ", "etcd'", "nginx", "gRPC", "grpc"))
+        else f"{text[0].upper()}{text[1:]}."
+    )
 
 
 @dataclass(frozen=True)
@@ -135,6 +147,8 @@ class Verdict:
     rule: str | None = None
     # The id of the finding that this follows from. If that one is injected, so is this.
     caused_by: str | None = None
+    # The causes that are not ruled out, this one included. With any, the finding is only `possible`.
+    candidates: Sequence[Candidate] = ()
 
     @property
     def kind(self) -> Kind:
@@ -147,6 +161,8 @@ class Resolved(NamedTuple):
     kind: Kind
     listener: str | None = None
     key: str | None = None
+    # If it was never there: the evidence that withdraws the finding.
+    withdrawn: str | None = None
 
 
 class ProbeWish(NamedTuple):

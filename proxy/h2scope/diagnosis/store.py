@@ -29,11 +29,12 @@ def finding_of(verdict: Verdict, rows: Rows, finding_id: str) -> Finding:
     evidence = list(verdict.evidence)
     if verdict.rule is not None:
         evidence.append(f"h2scope's own rule `{verdict.rule}` brought this about")
+    candidates = verdict.candidates or (verdict.cause.rivals if verdict.confidence == "possible" else ())
     return Finding(
         id=finding_id,
         kind=verdict.kind.name,
         severity=verdict.severity or verdict.kind.usual_severity,
-        confidence=verdict.confidence,
+        confidence="possible" if candidates else verdict.confidence,
         summary=verdict.summary,
         evidence=evidence,
         advice=rows.advice(verdict.cause),
@@ -45,6 +46,7 @@ def finding_of(verdict: Verdict, rows: Rows, finding_id: str) -> Finding:
         conn=verdict.conn,
         stream=verdict.stream,
         cause=verdict.cause.name,
+        candidates=list(candidates),
     )
 
 
@@ -118,7 +120,7 @@ class FindingStore:
     def resolve(self, resolved: Resolved, now: float) -> None:
         for (listener, kind, key, _), entry in self._entries.items():
             if kind == resolved.kind and listener == resolved.listener and resolved.key in (None, key):
-                self._close(entry, now)
+                self._close(entry, now, resolved.withdrawn)
 
     def sweep(self, now: float) -> None:
         for entry in self._entries.values():
@@ -169,9 +171,9 @@ class FindingStore:
             caused_by=new.caused_by or (old.caused_by if old.state == "open" else None),
         )
 
-    def _close(self, entry: _Kept, now: float) -> None:
+    def _close(self, entry: _Kept, now: float, withdrawn: str | None = None) -> None:
         if entry.finding.state == "open":
-            entry.finding = replace(entry.finding, state="resolved")
+            entry.finding = replace(entry.finding, state="resolved", withdrawn=withdrawn)
             self._write_if_due(entry, now)
 
     def _followed(self, entry: _Kept) -> str | None:

@@ -25,12 +25,16 @@ def render_finding(finding: events.Finding, colour: bool, width: int) -> str:
     marks = [finding.confidence, *(["injected"] if finding.injected else [])]
     marks += [f"{finding.count} times"] if finding.count > 1 else []
     marks += [f"follows from {finding.caused_by}"] if finding.caused_by else []
-    marks += ["resolved"] if finding.state == "resolved" else []
+    marks += ["withdrawn" if finding.withdrawn else "resolved"] if finding.state == "resolved" else []
     title = paint(printable(f"{finding.severity.upper()} {finding.kind}"), finding.severity, colour)
     lines = [f"{title} {paint(printable('(' + ', '.join(marks) + ')'), 'quiet', colour)}"]
     lines += [paint(line, "bold", colour) for line in _wrap(finding.summary, "  ", width)]
     for evidence in finding.evidence:
         lines += _wrap(evidence, "  - ", width)
+    if finding.withdrawn:
+        return "\n".join(lines + _wrap(finding.withdrawn, "  Withdrawn: ", width))
+    for candidate in finding.candidates:
+        lines += _wrap(f"{candidate.summary} {candidate.check}", "  Candidate: ", width)
     lines += _wrap(finding.advice, "  Next: ", width)
     return "\n".join(lines)
 
