@@ -84,6 +84,8 @@ def _protocol_steps(facts: ProbeFacts) -> Iterator[_Step]:
     if call := facts.grpc:
         answered = call.outcome == "status"
         yield "grpc", answered, f"answers calls, in {format_duration(call.seconds)}" if answered else str(call)
+    if facts.services is not None:
+        yield "services", True, ", ".join(facts.services) or "none"
     answered_pages = [f"GET {path}: {page.status}" for path, page in facts.pages.items() if page.status]
     if facts.pages and not facts.speaks_grpc_or_hangs and (answered_pages or facts.grpc is None):
         yield "http1", bool(answered_pages), "; ".join(answered_pages) or str(next(iter(facts.pages.values())))

@@ -128,6 +128,10 @@ class ProbeFacts:
     http2: Http2 | None = None
     # grpc.health.v1.Health/Check: any gRPC status at all shows a gRPC server.
     grpc: Rpc | None = None
+    # From gRPC's reflection; None where that is off. The methods are paths, such as `/shop.Cart/Add`. A service that
+    # the server would not describe, or that came after the first 32, has none here.
+    services: list[str] | None = None
+    methods: list[str] = field(default_factory=list)
     # By path.
     pages: dict[str, Page] = field(default_factory=dict)
     # Whether it answered only once a PROXY header came first. None: not tried.

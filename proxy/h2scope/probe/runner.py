@@ -18,6 +18,7 @@ from h2scope.probe.asker import PortAsker
 from h2scope.probe.channel import Channel, Endpoint, open_channel
 from h2scope.probe.http1 import Browser
 from h2scope.probe.http2 import Session
+from h2scope.probe.reflection import reflect
 from h2scope.transport import reason
 
 PATIENCE = 2.0
@@ -205,6 +206,8 @@ class _Prober:
             own, answers = answers[: len(survey.first_calls)], answers[len(survey.first_calls) :]
             if facts.survey is None:
                 await survey.identify(ask, own)
+        if facts.grpc is not None and facts.grpc.outcome == "status":
+            await reflect(ask)
         answered = self._session is not None or any(page.outcome == "answered" for page in facts.pages.values())
         if facts.silent:
             await self._look_for_late_close()
