@@ -5,7 +5,8 @@ from pathlib import Path
 
 from h2scope.builtin import CATALOGUE
 from h2scope.diagnosis import symptoms
-from h2scope.diagnosis.cause import Cause
+from h2scope.diagnosis.cause import Cause, Setting
+from h2scope.diagnosis.measures import MEASURES
 from h2scope.diagnosis.symptoms import Symptom
 from h2scope.systems.etcd.errors import ERRORS, PREFIX
 
@@ -17,8 +18,12 @@ ROWS = CATALOGUE.rows
 def findings():
     for kind in sorted({cause.kind for cause in ROWS.causes}, key=lambda kind: kind.name):
         yield f"### {kind.name}\n\n{kind.meaning}\n"
-        yield f"The usual severity is `{kind.usual_severity}`. {ROWS.advice(kind)}\n"
-        if causes := [cause for cause in ROWS.causes if cause.kind is kind and cause is not kind]:
+        yield f"The usual severity is `{kind.usual_severity}`. {_with_every_hint(kind)}\n"
+        if causes := [
+            cause
+            for cause in ROWS.causes
+            if cause.kind is kind and cause is not kind and not isinstance(cause, Setting)
+        ]:
             rows = [
                 (f"`{cause.name}`" + (f" (`{cause.severity}`)" if cause.severity else ""), _advice(cause))
                 for cause in causes
@@ -44,6 +49,9 @@ def errors():
         for sign in ROWS.signs.get(cause, ()):
             for text in sign.texts:
                 add(text, owners.get(sign, "any server"), cause)
+    for own in ROWS.settings:
+        for text in (text for sign in own.says for text in sign.texts):
+            add(text, ROWS.owners[own], own)
     yield "## Texts\n"
     rows = [
         (f"`{text}`", ", ".join(printers[text]), ", ".join(meanings[text])) for text in sorted(printers, key=str.lower)
@@ -58,8 +66,45 @@ def errors():
     yield _table(["Text", "Meaning"], [(f"`{PREFIX}{error.text}`", _sentence(error.meaning)) for error in ERRORS])
 
 
+def settings():
+    for product in sorted(CATALOGUE.products, key=lambda product: product.name.lower()):
+        own = [cause for cause in ROWS.causes if ROWS.owners.get(cause) == product.name]
+        limits = [
+            (
+                f"`{one.option}`" + " in the client" * one.in_client,
+                _sentence(" or ".join(MEASURES[name].title for name in one.measures)),
+                one.default or "none",
+                "; ".join(filter(None, (sign.looks for sign in (*one.says, *one.ends)))) or "no ending of its own",
+                _link(one),
+                _source(one),
+            )
+            for one in own
+            if isinstance(one, Setting)
+        ]
+        answers = [
+            ("; ".join(looks), _link(one), _source(one))
+            for one in own
+            if (looks := [sign.looks for sign in ROWS.signs.get(one, ()) if sign.looks])
+        ]
+        if limits or answers:
+            yield f"## {product.name}\n"
+        if limits:
+            yield _table(["Setting", "What it limits", "Default", "On the wire", "Finding", "Known from"], limits)
+        if answers:
+            yield _table(["Its own answer", "Finding", "Known from"], answers)
+
+
+def _with_every_hint(cause):
+    names = [product.name for product in CATALOGUE.products]
+    return ROWS.advice(cause, names, names)
+
+
+def _source(cause):
+    return "a test" if cause.confirmed else "its source"
+
+
 def _advice(cause):
-    return "Follow the advice above." if cause.advice == cause.kind.advice else ROWS.advice(cause)
+    return "Follow the advice above." if cause.advice == cause.kind.advice else _with_every_hint(cause)
 
 
 def _link(thing):
@@ -77,7 +122,7 @@ def _table(heads, rows):
     return "".join("| " + " | ".join(cell.replace("|", "\\|") for cell in line) + " |\n" for line in lines)
 
 
-PAGES = {"findings.md": findings, "errors.md": errors}
+PAGES = {"findings.md": findings, "errors.md": errors, "settings.md": settings}
 
 
 def renewed(page):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from h2scope.connection.dialect import Dialect
 from h2scope.connection.interpreter import Interpreter
@@ -10,6 +11,7 @@ from h2scope.diagnosis.cause import Cause
 from h2scope.diagnosis.facts import Survey
 from h2scope.diagnosis.rows import Row, Rows
 from h2scope.diagnosis.symptoms import Symptom
+from h2scope.state.observations import Makers
 from h2scope.state.scope import Scope
 from h2scope.wire.clients import Library
 from h2scope.wire.first_bytes import PLAIN_PROTOCOLS
@@ -18,17 +20,22 @@ from h2scope.wire.first_bytes import PLAIN_PROTOCOLS
 @dataclass(frozen=True)
 class Product:
     name: str
-    # How to know it as an upstream: by a word in its `server` or `via` header, or else by its opening SETTINGS.
+    # How to know it as an upstream: by a word in its `server` or `via` header, or else by opening SETTINGS that no
+    # other program sends. SETTINGS that it only `resembles` make it a suspect. Both are shown them in their order.
     header: str = ""
     settings: Callable[[Mapping[int, int]], bool] | None = None
-    # What it tells an application, if it is a client library.
+    resembles: Callable[[Mapping[int, int]], bool] | None = None
+    # What it tells an application, if it is a gRPC library.
     library: Library | None = None
-    # Its own causes, signs and detectors.
+    # Its own causes, settings, signs and detectors.
     rows: Sequence[Row] = ()
-    # By topic, its part of the general advice. The lowest `rank` is named first, unless one `leads` on that topic.
+    # By topic, its part of the general advice: where it is found upstream, and where it is the client.
     hints: Mapping[str, str] = field(default_factory=dict)
+    client_hints: Mapping[str, str] = field(default_factory=dict)
+    # Those on which it listens by default.
+    ports: Sequence[int] = ()
+    # The lowest is asked and named first.
     rank: int = 50
-    leads: Sequence[str] = ()
     # For the manual: texts that it prints and that never pass the proxy, with what each can mean. ` | ` parts several.
     prints: Mapping[str, Symptom | Cause | list[Cause]] = field(default_factory=dict)
 
@@ -39,7 +46,6 @@ class System(Product):
 
     dialect: type[Dialect]
     survey: type[Survey] = Survey
-    ports: Sequence[int] = ()
     # How its own errors begin, which no hop makes up.
     error_prefixes: tuple[str, ...] = ()
 
@@ -55,21 +61,23 @@ class Catalogue:
         self.protocols = PLAIN_PROTOCOLS | {
             name: own for dialect in dialects for name, own in dialect.protocols.items()
         }
-        hints: dict[str, list[str]] = {}
-        for product in self.products:
-            if unknown := set(product.leads) - product.hints.keys():
-                raise ValueError(f"{product.name} leads on {unknown}, but has no hint on it")
-            for topic, hint in product.hints.items():
-                hints.setdefault(topic, []).insert(0 if topic in product.leads else len(self.products), hint)
-        own_rows = [row for product in self.products for row in product.rows]
-        self.rows = Rows(general.FIRST, own_rows, general.LAST, hints, [product.name for product in self.products])
+        self.rows = Rows(general.FIRST, self.products, general.LAST)
+        self.makers_of = lru_cache(256)(self._makers_of)
 
     def interpreter(self, scope: Scope) -> Interpreter:
         libraries = [product.library for product in self.products if product.library]
-        return Interpreter(scope, [system.dialect(scope) for system in self.systems], libraries, self.product_of, {})
+        return Interpreter(scope, [system.dialect(scope) for system in self.systems], libraries, self.makers_of, {})
 
     def product_of(self, headers: str, settings: Mapping[int, int]) -> str:
-        headers = headers.strip().lower()
-        named = [(headers.find(own.header), own.name) for own in self.products if own.header and own.header in headers]
-        fitting = (own.name for own in self.products if own.settings and own.settings(settings))
-        return min(named)[1] if named else next(fitting, "")
+        return self.makers_of(headers, tuple(settings.items()), "").hop
+
+    def _makers_of(self, headers: str, opening: tuple[tuple[int, int], ...], user_agent: str) -> Makers:
+        headers, settings, products = headers.strip().lower(), dict(opening), self.products
+        client = next((own.name for own in products if own.library and own.library.marker in user_agent), "")
+        named = [own for own in products if own.header and own.header in headers]
+        fitting = (own for own in products if own.settings and own.settings(settings))
+        found = min(named, key=lambda own: headers.find(own.header)) if named else next(fitting, None)
+        if found is None:
+            suspects = tuple(own.name for own in products if own.resembles and own.resembles(settings))
+            return Makers(suspects=suspects, client=client)
+        return Makers(server=found.name, client=client) if found.library else Makers(hop=found.name, client=client)

@@ -1,5 +1,6 @@
 """A whole proxy: listeners, rules, detectors, outputs and the admin port, in one nursery."""
 
+import os
 import socket
 import time
 from collections.abc import Awaitable, Callable
@@ -18,7 +19,7 @@ from h2scope.catalogue import Catalogue
 from h2scope.config.address import parse_address
 from h2scope.config.errors import ConfigError
 from h2scope.config.model import Config
-from h2scope.connection.observer import Rounds
+from h2scope.connection.observer import Rounds, freeze_listener
 from h2scope.diagnosis.cause import ProbeWish
 from h2scope.diagnosis.engine import Diagnosis
 from h2scope.diagnosis.facts import Probed
@@ -43,6 +44,7 @@ _RULE_FILE_INTERVAL = 0.2
 _TIDY_INTERVAL = 5.0
 _LAST_BYTES = 1.0
 _FLUSH_PATIENCE = 1.0
+_PROXY_VARIABLES = ("grpc_proxy", "https_proxy", "HTTPS_PROXY", "http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY")
 
 
 class App:
@@ -52,6 +54,7 @@ class App:
         name = config.name or socket.gethostname()
         self.scope = scope = Scope(name, config.limits, config.log_calls, config.log_keys)
         scope.clock_offset = time.time() - monotonic()
+        scope.proxy_variables = [name for name in _PROXY_VARIABLES if os.environ.get(name)]
         self.rules = RuleBook(scope, config.fault_mode, catalogue.shapes)
         self.diagnosis = Diagnosis(scope, catalogue.rows, may_probe=not config.no_probe)
         self.log = EventLog(scope)
@@ -106,7 +109,7 @@ class App:
                 self._nursery.cancel_scope.cancel()
             self._publish()
             self._backlog.work(_FLUSH_PATIENCE)
-            self.diagnosis.conclude(monotonic())
+            self.diagnosis.conclude(monotonic(), [freeze_listener(own) for own in self.scope.listeners.values()])
             self._backlog.waiting.clear()
             self.dispatch()
             self.scope.emit(self._summary(), monotonic())
@@ -248,7 +251,7 @@ class App:
 
     async def _tidy(self) -> None:
         for index, pair in enumerate(list(self._reactor.pump.pairs.values())):
-            pair.connection.tidy()
+            pair.connection.tidy(monotonic())
             if index % 200 == 0:
                 await trio.lowlevel.checkpoint()
 

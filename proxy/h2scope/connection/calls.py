@@ -15,13 +15,17 @@ from h2scope.events import EndKind, Sender, Side
 from h2scope.state.frame_ring import FROM_CLIENT
 from h2scope.state.limits import LimitExceeded
 from h2scope.state.link import Link, Peer
-from h2scope.state.observations import Ended, Failed, SeenLink, SentGoaway, WentAway
+from h2scope.state.observations import Ended, Failed, SeenLink, SentGoaway, Succeeded, WentAway
 from h2scope.state.stream import Route, Stream
 from h2scope.wire import codes, frames
+from h2scope.wire.flaws import Flaw, flaws_of
 from h2scope.wire.headers import Head
 
 _RECENT_STREAMS: Final = 256
 _HTTP_BODY_PEEK: Final = 1024
+# A request that is refused for its headers is refused at once, so only those of the latest streams are kept.
+_KEPT_IDS: Final = 16
+_LARGEST_KEPT_HEAD: Final = 8192
 
 
 class Calls:
@@ -42,7 +46,7 @@ class Calls:
         self._grpc_routes: dict[bytes, Route] = {}
         # Those of the latest request. Calls that have the same ones share the list.
         self._header_names: list[bytes] = []
-        self._authority = ""
+        self._heads: list[Head | None] = [None] * _KEPT_IDS
 
     def find(self, stream_id: int) -> Stream | None:
         stream = self._open.get(stream_id)
@@ -57,6 +61,11 @@ class Calls:
     def forget_old(self) -> None:
         self._older = self._recent
         self._recent = {}
+
+    def tidy(self, now: float) -> None:
+        self.forget_old()
+        if now - self._link.last_call_at > 1.0:
+            self._heads = [None] * _KEPT_IDS
 
     def open(self, stream_id: int, head: Head, ended: bool, now: float) -> Stream:
         link = self._link
@@ -78,11 +87,17 @@ class Calls:
         if head.names is not self._header_names and head.names != self._header_names:
             self._header_names = head.names
         stream.header_names = self._header_names
-        stream.authority = self._authority = head.authority
+        stream.authority = head.authority
+        self._heads[stream_id % _KEPT_IDS] = head if head.size <= _LARGEST_KEPT_HEAD else None
         link.client.software = head.software
+        link.client.content_type = head.content_type
         link.last_stream_id = stream_id
         link.calls += 1
+        link.listener.open_calls += 1
         self._open[stream_id] = stream
+        stream.number = link.calls
+        stream.siblings = len(self._open)
+        stream.crowd = link.listener.open_calls
         self._scope.open_streams += 1
         if not route.grpc:
             self._tell_http_request(stream, head, now)
@@ -188,10 +203,8 @@ class Calls:
         event = reports.goaway_event(link, self.interpreter.library_of(link), side, sent, refused, now)
         self._scope.emit(event, now, link)
         link.peer(side).goaway = sent
-        frozen, request = (
-            freeze_link(self.interpreter, link),
-            (self._authority, self._header_names, self._largest_head(now)),
-        )
+        frozen = freeze_link(self.interpreter, link)
+        request = (self._flaws(link.streams.get(link.last_stream_id)), self._largest_head(now))
         self._scope.observe(WentAway(side, sent, event.routine, *request, at=now, place=link.place(), link=frozen))
         for stream in refused:
             self.end(stream, "goaway", event.from_, now, sent.code, sent.rule, frozen)
@@ -223,13 +236,22 @@ class Calls:
         went_wrong = ending.status != codes.OK and how != "unseen"
         if went_wrong or scope.log_calls:
             scope.emit(reports.call_event(scope, link, stream, ending), now, link)
-        if went_wrong:
+        if went_wrong and ending.routine:
             frozen = frozen or freeze_link(self.interpreter, link)
-            scope.observe(freeze_call(Ended if ending.routine else Failed, link, frozen, stream, now, ending=ending))
+            scope.observe(freeze_call(Ended, link, frozen, stream, now, (), ending=ending))
+        elif went_wrong or (how == "http" and outcomes.is_refusal(stream)):
+            frozen = frozen or freeze_link(self.interpreter, link)
+            scope.observe(freeze_call(Failed, link, frozen, stream, now, self._flaws(stream), ending=ending))
 
     def violation(self, peer: Peer, what: str) -> None:
         if not peer.violation:
             peer.violation = what
+
+    def _flaws(self, stream: Stream | None) -> tuple[Flaw, ...]:
+        if stream is None or self._link.client.speaks != "h2" or self._link.last_stream_id - stream.id >= _KEPT_IDS:
+            return ()
+        head = self._heads[stream.id % _KEPT_IDS]
+        return () if head is None else flaws_of(head.fields, stream.grpc)
 
     def _largest_head(self, now: float) -> int:
         """The size of the largest header block that the client sent just before, and that got no answer."""
@@ -250,6 +272,7 @@ class Calls:
     def _retire(self, stream: Stream, may_linger: bool) -> None:
         del self._open[stream.id]
         self._scope.open_streams -= 1
+        self._link.listener.open_calls -= 1
         self._land(stream)
         if may_linger and not (stream.request.ended and stream.response.ended):
             self._lingering[stream.id] = stream
@@ -269,14 +292,20 @@ class Calls:
         self._recent[stream.id] = stream
 
     def _count(self, stream: Stream, status: int, now: float) -> None:
-        route = stream.route
+        route, link = stream.route, self._link
         if not stream.grpc:
             route.outcomes[stream.http_status // 100] += 1
         else:
             route.outcomes[status if status < len(route.outcomes) else codes.UNKNOWN] += 1
         if status == codes.OK:
             route.last_ok_at = now
-            self._link.listener.successes = None
+            link.listener.successes = None
+            if stream.http_status < 400:
+                route.is_served = True
+                if route.wants_sample(stream, now - link.sampled_at >= 1.0, now):
+                    link.sampled_at = now
+                    frozen = freeze_link(self.interpreter, link)
+                    self._scope.observe(freeze_call(Succeeded, link, frozen, stream, now, self._flaws(stream)))
         if not stream.long_lived and stream.request.messages <= 1 and stream.response.messages <= 1:
             route.time_call(now - stream.opened_at)
 
@@ -287,6 +316,7 @@ class Calls:
         response.opaque = not head.grpc
         stream.http_status = head.http_status
         stream.content_type = head.content_type
+        stream.accepts = head.accepts
         if rule is None:
             upstream = self._link.upstream
             self._link.answered = True

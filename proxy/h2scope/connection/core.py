@@ -135,9 +135,9 @@ class Connection:
         if self.link.closed_by is not None and not self.finished:
             self._pass_closes_on(now)
 
-    def tidy(self) -> None:
+    def tidy(self, now: float) -> None:
         """Every few seconds, so that an idle connection lets go of its finished calls."""
-        self._calls.forget_old()
+        self._calls.tidy(now)
 
     def data_to_send(self, side: Side) -> bytes:
         return (self.to_client if side == "client" else self.to_upstream).take()
@@ -227,5 +227,6 @@ class Connection:
         self.to_upstream.shut()
         self._inspector.stop(now)
         del self.scope.links[link.id]
+        listener.open_links -= 1
         listener.client_bytes += link.client.bytes
         listener.upstream_bytes += link.upstream.bytes

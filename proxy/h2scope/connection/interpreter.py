@@ -1,12 +1,13 @@
 """What the systems and products that the app has handed over make of one scope's traffic."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from h2scope.connection.dialect import Dialect
 from h2scope.connection.reader import MessageReader
 from h2scope.state.link import Link
+from h2scope.state.observations import Makers
 from h2scope.state.scope import Scope
 from h2scope.state.stream import Route
 from h2scope.wire.clients import Library
@@ -31,8 +32,8 @@ class Interpreter(NamedTuple):
     scope: Scope
     dialects: Sequence[Dialect]
     libraries: Sequence[Library]
-    # The product that a peer is, from its `server` and `via` headers and its opening SETTINGS; else "".
-    product_of: Callable[[str, Mapping[int, int]], str]
+    # From the upstream's `server` and `via` headers, its opening SETTINGS in their order, and the user agent.
+    makers_of: Callable[[str, tuple[tuple[int, int], ...], str], Makers]
     readers: dict[Route, MessageReader]
 
     def classify(self, data: bytes, final: bool = False) -> Opening | None:
@@ -61,6 +62,8 @@ class Interpreter(NamedTuple):
             return routes[key]
         route = Route(method, grpc)
         reader = next(filter(None, (dialect.describe(route) for dialect in self.dialects)), None) if grpc else None
+        if not grpc and (dialect := self.dialect_of(method)):
+            route.system = dialect.name
         # A flood of made-up names must not cost a system's own methods their meaning.
         if len(routes) >= self.scope.limits.methods * (2 if reader or route.long_lived else 1):
             self.scope.passed_limit("methods", "further methods are counted as `other`", now, link)

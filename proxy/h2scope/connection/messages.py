@@ -41,6 +41,7 @@ class MessageTracker:
         body = at + grpc.PREFIX_SIZE
         half.messages += 1
         half.message_size = size
+        half.flag = data[at]
         stop = min(end, body + size)
         half.message_left = body + size - stop
         if wanted:

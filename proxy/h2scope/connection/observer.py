@@ -1,6 +1,6 @@
 """Freezes the live state into observations."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import TypeVar
 
@@ -12,6 +12,7 @@ from h2scope.state.link import Link, Peer
 from h2scope.state.listener import Listener
 from h2scope.state.stream import Stream
 from h2scope.wire.first_bytes import PLAIN_PROTOCOLS, Speech
+from h2scope.wire.flaws import Flaw
 
 CallKind = TypeVar("CallKind", bound=seen.AboutCall)
 
@@ -49,7 +50,9 @@ def freeze_link(interpreter: Interpreter, link: Link) -> seen.SeenLink:
         spoken=speech.spoken,
         system=system,
         half_closes=speech.half_closes,
-        product=interpreter.product_of(f"{upstream.software} {upstream.via}", upstream.opening_settings or {}),
+        makers=interpreter.makers_of(
+            f"{upstream.software} {upstream.via}", tuple((upstream.opening_settings or {}).items()), client.software
+        ),
     )
 
 
@@ -58,12 +61,14 @@ def _freeze_peer(peer: Peer) -> seen.SeenPeer:
 
 
 def freeze_call(
-    kind: type[CallKind], link: Link, frozen: seen.SeenLink, stream: Stream, now: float, **more: object
-) -> CallKind:
+    kind: type[CallKind], link: Link, frozen: seen.SeenLink, stream: Stream, now: float, flaws: Sequence[Flaw],
+    **more: object,
+) -> CallKind:  # fmt: skip
     route, request, response = stream.route, seen.SeenHalf.of(stream.request), seen.SeenHalf.of(stream.response)
     return kind.of(
-        stream, route=route.name, system=route.system, gives_up_after=route.gives_up_after, detail=stream.detail or {},
-        request=request, response=response, at=now, place=link.place(stream), link=frozen, **more,
+        stream, route=route.name, system=route.system, gives_up_after=route.gives_up_after, is_served=route.is_served,
+        detail=stream.detail or {}, request=request, response=response, flaws=flaws, at=now, place=link.place(stream),
+        link=frozen, **more,
     )  # fmt: skip
 
 
@@ -106,7 +111,7 @@ class Rounds:
             siblings = islice(link.streams.values(), _SIBLINGS_LOOKED_AT)
             beside = next((sibling.method for sibling in siblings if sibling.long_lived), "")
             for stream in waiting:
-                self._scope.observe(freeze_call(seen.Waiting, link, frozen, stream, now, beside=beside))
+                self._scope.observe(freeze_call(seen.Waiting, link, frozen, stream, now, (), beside=beside))
         if not self._streams:
             self._links.pop()
         return _LINK_COST * (1 + len(waiting)) + len(some)

@@ -8,6 +8,9 @@ from h2scope.state.stream import Stream
 from h2scope.wire import codes
 from h2scope.wire.clients import Library
 
+# Too slow or too large, which no API means as an answer.
+_ABOUT_THE_REQUEST = (408, 413, 414, 431)
+
 
 def ending_of(
     link: Link,
@@ -23,6 +26,12 @@ def ending_of(
     routine, rule = ending_is_routine(link, stream, how, by, status), rule or stream.rule or link.rule
     answered, message = stream.response.started, stream.message or message
     return Ending(how, by, status, code, stream.http_status, routine, rule, answered, message, now)
+
+
+def is_refusal(stream: Stream) -> bool:
+    """Whether a plain HTTP call's 4xx may be more than an ordinary answer, such as that a key does not exist."""
+    is_telling = stream.message or stream.http_status in _ABOUT_THE_REQUEST or not stream.route.is_served
+    return stream.http_status >= 400 and bool(is_telling)
 
 
 def _status(library: Library, stream: Stream, how: EndKind, by: Sender, code: int, now: float) -> tuple[int, str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from operator import attrgetter
@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, get_args, get_type_hints
 
 from h2scope.diagnosis.signs import Sign
 from h2scope.events import Candidate, Confidence, Severity
+from h2scope.state.observations import AboutCall
 from h2scope.state.units import format_duration, format_size
 
 
@@ -20,8 +21,9 @@ class Cause:
     With `when` and a `summary` it stands alone, and the engine raises it. With only `when` it is a closer description
     of its parent, which takes the parent's place where the sign shows. With neither, a detector raises it.
 
-    `summary`, `evidence` and `key` can name the observation's fields: `{method}`, `{request.bytes:size}`. `advice` can
-    name a topic, such as `{idle-timeout}`, on which the products have hints; what follows a colon goes between those.
+    `summary`, `means`, `evidence` and `key` can name the observation's fields: `{method}`, `{request.bytes:size}`.
+    `advice` can name a topic, such as `{idle-timeout}`, which is filled with the hints of the products that were found.
+    Without any it is left out, with its brackets, or becomes what follows a bar: `{keeps-streams|a gRPC server}`.
     """
 
     kind: Kind
@@ -31,6 +33,8 @@ class Cause:
         summary: str | Callable[[Any], str] = "", evidence: Sequence[str] | Callable[[Any], list[str]] = (),
         severity: Severity | None = None, confidence: Confidence = "likely", key: str = "", count: int = 1,
         lasts: float = 0.0, follows: Sequence[Kind] = (), refinable: bool = False, rivals: Sequence[Candidate] = (),
+        means: str = "", check: str = "", measures: Sequence[str] = (), is_fallback: bool = False,
+        confirmed: bool = False,
     ) -> None:  # fmt: skip
         self.name, self.parent, self.when, self.summary, self.evidence = name, parent, when, summary, evidence
         self.confidence, self.count, self.refinable = confidence, count, refinable
@@ -44,6 +48,16 @@ class Cause:
         self.follows: Sequence[Kind] = follows or (parent.follows if parent else ())
         # The candidates of a `possible` finding, unless its detector knows better ones.
         self.rivals = rivals
+        # Of a closer description: the clause that it adds to its parent's summary.
+        self.means = means
+        # How to tell whether it is this cause, for when it is a candidate.
+        self.check: str = check or (parent.check if parent else "read the sender's log at this time")
+        # What it is a limit of. A product's setting for that takes its place.
+        self.measures = measures
+        # It says only that nothing closer fits, so it is no rival of any other.
+        self.is_fallback = is_fallback
+        # A case in tests/cases/ has seen the real program do this. A product's other rows are from its source.
+        self.confirmed = confirmed
         if parent is not None:
             self.kind = parent.kind
         self._check()
@@ -53,6 +67,12 @@ class Cause:
         summary = summary if more.pop("verbatim", False) else sentence(summary)
         own: dict[str, Any] = {"key": self.key, "severity": self.severity, "count": self.count}
         return Verdict(self, summary, evidence, confidence or self.confidence, **own | more)
+
+    def meaning_of(self, subject: Any) -> str:
+        return _filled(self.means, subject)
+
+    def as_rival(self, summary: str) -> Candidate:
+        return rival(self, summary.removesuffix("."), self.check)
 
     def tell(self, subject: Any) -> Verdict:
         fill = partial(_filled, subject=subject)
@@ -66,7 +86,7 @@ class Cause:
             raise ValueError(f"the cause {self.name} has a severity or a confidence that does not exist")
         if self.summary and not self.when:
             raise ValueError(f"the cause {self.name} has a summary, but no sign")
-        for template in (self.summary, self.key, *([] if callable(self.evidence) else self.evidence)):
+        for template in (self.summary, self.means, self.key, *([] if callable(self.evidence) else self.evidence)):
             for _, path, form, _ in Formatter().parse(template) if isinstance(template, str) else ():
                 if path and not (self.when and _has(self.when.sees, path) and form in _FORMS):
                     field = f"{{{path}{form and ':'}{form}}}"
@@ -77,12 +97,27 @@ class Kind(Cause):
     """A `kind` of finding, which is also its most general cause. `meaning` is its entry in the manual."""
 
     def __init__(
-        self, name: str, severity: Severity, meaning: str, advice: str, *, needs: str = "", **more: Any
-    ) -> None:
+        self, name: str, severity: Severity, meaning: str, advice: str, *, needs: str = "", is_harm: bool = False,
+        **more: Any,
+    ) -> None:  # fmt: skip
         super().__init__(name, None, advice, **more)
         self.kind, self.usual_severity, self.meaning = self, severity, meaning
         # What a capture may lack for it: "a proxy", or "every packet" if it rests on something not having happened.
         self.needs = needs
+        # It is real even if a rule brought it about, as a lost lease is. A rule only imitates the others.
+        self.is_harm = is_harm
+
+
+class Setting(Cause):
+    """A product's timer or limit. `diagnosis.settings.setting` makes one, and describes its fields."""
+
+    def __init__(
+        self, name: str, parent: Cause, advice: str, option: str, measures: Sequence[str], default: str,
+        ends: Sequence[Sign[Any]], says: Sequence[Sign[Any]], in_client: bool, **more: Any,
+    ) -> None:  # fmt: skip
+        super().__init__(name, parent, advice, **more)
+        self.option, self.measures, self.default = option, measures, default
+        self.ends, self.says, self.in_client = ends, says, in_client
 
 
 class Also(NamedTuple):
@@ -149,6 +184,12 @@ class Verdict:
     caused_by: str | None = None
     # The causes that are not ruled out, this one included. With any, the finding is only `possible`.
     candidates: Sequence[Candidate] = ()
+    # The products whose hints its advice may give. The store adds those that were found on its listener.
+    products: Collection[str] = ()
+    # It is shown every later call on its listener, and gives the reason if that call withdraws the finding.
+    disproof: Callable[[AboutCall], str | None] | None = None
+    # It weighs the finding's evidence anew, so its words replace the old ones even if they are weaker.
+    revises: bool = False
 
     @property
     def kind(self) -> Kind:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar, cast
 
-from h2scope.diagnosis.cause import Cause, Outcome, Verdict
+from h2scope.diagnosis import pinning
+from h2scope.diagnosis.cause import Cause, Outcome, Setting, Verdict
+from h2scope.diagnosis.facts import ProbeFacts
+from h2scope.diagnosis.measures import readings_of
 from h2scope.diagnosis.rows import Rows
 from h2scope.diagnosis.store import FindingStore
-from h2scope.state.observations import SeenListener
+from h2scope.state.observations import AboutCall, Ended, Failed, Makers, SeenLink, SeenListener
 from h2scope.state.scope import Scope
 
 # None passes the question on. A sequence, even an empty one, settles it.
@@ -54,10 +58,14 @@ class Desk:
         self.findings = FindingStore(scope, rows)
         # Each as it was last observed.
         self.listeners: dict[str, SeenListener] = {}
+        # The latest probe of each.
+        self.probes: dict[str | None, ProbeFacts] = {}
+        self.proxy_variables = scope.proxy_variables
         self.now = 0.0
         self._scope = scope
         self._detectors: dict[type, Detector] = {}
         self._hooks: dict[tuple[str, type], list[Hook]] = {}
+        self._alone = [row for row in rows.causes if row.summary and not row.is_fallback]
         for row in rows.all:
             if isinstance(row, type):
                 self.detector(row)
@@ -71,8 +79,42 @@ class Desk:
         return self.now + self._scope.clock_offset
 
     def ask(self, subject: object) -> Answer:
-        """The first explanation of an observation, or of a question that a detector has made of one."""
-        return next(self.answers("explains", subject), None)
+        """The first explanation of an observation, or of a question that a detector has made of one.
+
+        Every other row that fits a failed call is its rival, unless it is certain.
+        """
+        answer = next(self.answers("explains", subject), None)
+        if not (answer and isinstance(subject, Failed) and isinstance(lead := answer[0], Verdict)):
+            return answer
+        if lead.confidence == "certain" or lead.cause.is_fallback:
+            return answer
+        others = [
+            row.tell(subject) for row in self._alone if row.kind is not lead.kind and self.rows.shows(row, subject)
+        ]
+        if not others:
+            return answer
+        own = lead.candidates or [lead.cause.as_rival(lead.summary)]
+        return [replace(lead, candidates=[*own, *(one.cause.as_rival(one.summary) for one in others)]), *answer[1:]]
+
+    def note_probe(self, listener: str | None, facts: ProbeFacts) -> None:
+        self.probes[listener] = facts
+        system = next((own.name for own in self.rows.products if type(facts.survey) is getattr(own, "survey", 0)), "")
+        is_known = facts.survey is not None and facts.survey.identity is not None
+        self.findings.lineup.note_upstream(listener, facts.target, Makers(hop=facts.product), system * is_known)
+
+    def settings(self, link: SeenLink, subject: object, measures: Collection[str]) -> list[Setting]:
+        """Those of the products that were found upstream, which could have done this."""
+        return pinning.fitting(self.rows, self.findings.lineup.upstream(link.listener.name), subject, measures)
+
+    def pin(self, verdict: Verdict, link: SeenLink, subject: object, bounds: pinning.Bounds) -> Verdict:
+        """Names the setting behind a verdict about a timer or a limit, if there is a row for it."""
+        if link.rule or (isinstance(subject, Ended) and subject.ending.rule):
+            return verdict
+        found = self.settings(link, subject, bounds)
+        # What ends up as a proxy's own reset or HTTP error was not the doing of the server behind it.
+        settings = [own for own in found if self.rows.owners[own] == link.product] or found
+        suspected = [] if settings else pinning.fitting(self.rows, link.makers.suspects, subject, bounds)
+        return pinning.pinned(self.rows, verdict, settings or suspected, bounds, are_found=bool(settings))
 
     def verdicts(self, subject: object) -> list[Verdict]:
         return [outcome for outcome in self.ask(subject) or () if isinstance(outcome, Verdict)]
@@ -97,4 +139,11 @@ class Desk:
                 yield from [partial(self._try_row, row)] if issubclass(subject, row.when.sees) else []
 
     def _try_row(self, cause: Cause, subject: object) -> Answer:
-        return [cause.tell(subject)] if self.rows.shows(cause, subject) else None
+        if not self.rows.shows(cause, subject):
+            return None
+        verdict, link = cause.tell(subject), getattr(subject, "link", None)
+        if cause.measures and link is not None:
+            readings = readings_of(subject, *cause.measures) if isinstance(subject, AboutCall) else {}
+            bounds = pinning.around(dict.fromkeys(cause.measures, -1.0) | readings)
+            verdict = self.pin(verdict, link, subject, bounds)
+        return [verdict]

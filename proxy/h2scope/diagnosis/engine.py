@@ -1,5 +1,6 @@
 """Puts each observation to the rows and the detectors, and their answers into the store."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
 
@@ -10,7 +11,7 @@ from h2scope.diagnosis.rows import Rows
 from h2scope.diagnosis.stalls import Standstills
 from h2scope.diagnosis.wishes import WishQueue
 from h2scope.events import Finding, Probe
-from h2scope.state.observations import AboutLink, Concluded, Observation, Tick
+from h2scope.state.observations import AboutCall, AboutLink, Concluded, Observation, SeenListener, Tick
 from h2scope.state.scope import Scope
 
 
@@ -35,11 +36,13 @@ class Diagnosis:
         now = desk.now = seen.at
         if isinstance(seen, AboutLink):
             desk.listeners[seen.link.listener.name] = seen.link.listener
-        elif isinstance(seen, Tick):
-            desk.listeners = {listener.name: listener for listener in seen.listeners}
+            self._store.lineup.note(seen)
+        elif isinstance(seen, Tick | Concluded):
+            desk.listeners |= {listener.name: listener for listener in seen.listeners}
         elif isinstance(seen, Probed):
             wish, facts, seconds = seen.wish, seen.facts, round(seen.facts.seconds, 3)
             self._wishes.finished(wish, now)
+            desk.note_probe(wish.listener, facts)
             event = Probe(target=facts.target, reason=wish.reason, steps=facts.steps, duration_s=seconds)
             event.listener = wish.listener
             self._emit(event, now)
@@ -49,15 +52,17 @@ class Diagnosis:
             if isinstance(seen, Probed):
                 self._wishes.add(seen.wish, now)
             return
+        if isinstance(seen, AboutCall):
+            self._store.confront(seen)
         for outcome in chain(desk.ask(seen) or (), chain.from_iterable(desk.answers("sees", seen))):
             self._accept(outcome, seen)
         if isinstance(seen, Tick):
             self._store.sweep(now)
             self._wishes.grant(now)
 
-    def conclude(self, now: float) -> None:
+    def conclude(self, now: float, listeners: Sequence[SeenListener] = ()) -> None:
         """At the end of a run or a capture: says what was held back, and every finding's final count."""
-        self.examine(Concluded(at=now))
+        self.examine(Concluded(listeners, at=now))
         self._store.flush(now)
 
     def _accept(self, outcome: Outcome, seen: Observation) -> None:

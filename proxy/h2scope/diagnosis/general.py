@@ -1,26 +1,27 @@
 """The rows that hold for any HTTP/2 peer, in the order in which they are asked: the most specific first."""
 
-from h2scope.diagnosis import health, hops, reaching, stalls, tls
-from h2scope.diagnosis.calls import answers, capacity, cuts, failing, goaways, sizes, timeouts, violations
+from h2scope.diagnosis import absence, crowds, health, hops, reaching, samples, settings, stalls, tls
+from h2scope.diagnosis.calls import (
+    answers,
+    capacity,
+    cuts,
+    failing,
+    goaways,
+    quotas,
+    requests,
+    separators,
+    services,
+    sizes,
+    spells,
+    timeouts,
+    violations,
+)
 from h2scope.diagnosis.openings import detector, protocols, visibility
 from h2scope.diagnosis.rows import rows_in
 
 # The systems' and products' own rows are asked between these two.
-FIRST = rows_in(hops)
+FIRST = rows_in(hops, samples, crowds)
 LAST = rows_in(
-    health,
-    reaching,
-    tls,
-    detector,
-    visibility,
-    sizes,
-    goaways,
-    cuts,
-    capacity,
-    violations,
-    timeouts,
-    answers,
-    failing,
-    protocols,
-    stalls,
-)
+    health, reaching, tls, detector, visibility, settings, sizes, goaways, requests, cuts, capacity, violations, quotas,
+    timeouts, answers, failing, separators, services, spells, protocols, stalls, absence,
+)  # fmt: skip

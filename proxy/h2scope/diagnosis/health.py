@@ -8,11 +8,12 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from h2scope.diagnosis.cause import Kind, Outcome, ProbeWish, Resolved, Verdict
+from h2scope.diagnosis.cause import Kind, Outcome, ProbeWish, Resolved, Verdict, rival
+from h2scope.diagnosis.crowds import NO_DESCRIPTORS, Crowds
 from h2scope.diagnosis.detector import Answer, Desk, Detector, explains, sees
 from h2scope.diagnosis.facts import Probed, ProbeFacts, Rpc
 from h2scope.diagnosis.reaching import UPSTREAM_DOWN
-from h2scope.state.observations import AboutCall, AboutLink, Closed, Ended, Failed, StillOpen, Tick, Waiting
+from h2scope.state.observations import AboutCall, AboutLink, Closed, Ended, Failed, SeenLink, StillOpen, Tick, Waiting
 from h2scope.state.units import format_duration
 
 _UNANSWERED_CALLS = 2
@@ -31,12 +32,17 @@ HUNG = Kind("upstream-hung", "error",
     "The process runs but its work is blocked, and /health may still pass. The wire cannot show what blocks it. Check "
     "whether its log output is still being read (a full pipe, or a stuck journald, Docker or log shipper, blocks "
     "whatever logs), then its disk, then a goroutine dump. Send clients to another member meanwhile. If a proxy or "
-    "sidecar is in between, that is what answers the PINGs: probe the server's own port too.", count=0)
+    "sidecar is in between, that is what answers the PINGs: probe the server's own port too.", count=0, rivals=[
+        rival("upstream-hung", "the server's work is blocked", "`h2scope probe` on the upstream tells"),
+        rival("deadline-missed", "these calls are just slow", "make one with a longer deadline")])
 FROZEN = Kind("upstream-frozen", "error",
-    "Connections are accepted and nothing is answered, not even a PING. The process is stopped or starved.",
+    "Connections are accepted and nothing is answered, not even a PING. Silence has several causes, so this is only "
+    "`possible`.",
     "The kernel takes connections for a process that does not serve them. Check whether it is stopped (state T in "
-    "ps), in a paused container, or out of CPU or memory. {looks-frozen}, and so does a TCP balancer whose backend is "
-    "silent.", count=0)
+    "ps), in a paused container, or out of CPU or memory. {looks-frozen}", count=0, confidence="possible", rivals=[
+        rival("upstream-frozen", "the process is stopped, or starved of CPU or memory", "look at it in ps or top"),
+        rival(NO_DESCRIPTORS, "it is out of file descriptors", "count the entries of /proc/PID/fd, and read its log"),
+        rival("backend-down", "this is a TCP balancer whose backend is silent", "probe the server's own port")])
 NO_LEADER = Kind("no-leader", "error",
     "The server says that its cluster has no leader, or it names one but cannot finish a read.",
     "Without a leader, writes and linearizable reads fail or wait, and watches go quiet. Either too few members are "
@@ -91,6 +97,7 @@ class Trouble:
 class ServerHealth(Detector):
     def __init__(self, desk: Desk) -> None:
         super().__init__(desk)
+        self._crowds = desk.detector(Crowds)
         # The kinds that a working server disproves. A system can add its own.
         self.disproved: list[Kind] = [*_STATES]
         # By listener, and whether it is injected.
@@ -152,7 +159,11 @@ class ServerHealth(Detector):
             f"{call.method} has had no answer for {format_duration(call.age)}",
             f"a working {call.system} gives up after {format_duration(call.gives_up_after)}, or at the deadline",
         ]
-        return trouble.wish("a call is overdue") or _hung_by_traffic(trouble, call, evidence, 0)
+        if wishes := trouble.wish("a call is overdue"):
+            return wishes
+        # A call that is within its own deadline, or beside others that succeed, may only be a long one.
+        is_alone = call.place.rule is not None or call.link.listener.successes.proof < call.opened_at
+        return _hung_by_traffic(trouble, call, evidence, 0) if is_alone and call.age > call.timeout else []
 
     @sees(StillOpen, Closed)
     def mute(self, seen: AboutLink) -> list[Outcome]:
@@ -168,10 +179,17 @@ class ServerHealth(Detector):
             or (isinstance(seen, Closed) and link.closed_by != "client")
         ):
             return []
+        if not (upstream.bytes or link.rule) and (limit := self._at_limit(link.listener.name, link.opened_at, link)):
+            return limit
         trouble, asked = self.note(link.listener.name, link.rule, now), "a PING" if upstream.bytes else "its opening"
         evidence = [f"a client has had no answer to {asked} for {format_duration(now - asked_at)}"]
         verdict = FROZEN.seen(f"{link.server} holds a connection open but answers nothing on it", evidence, "possible")
         return trouble.wish("a connection got no answer") or [trouble.conclude(verdict)]
+
+    def _at_limit(self, listener: str, since: float, link: SeenLink | None = None) -> list[Outcome]:
+        verdict = self._crowds.limit(listener, since, False, link)
+        why = "only new connections go unanswered, which points to a limit on them"
+        return [verdict, Resolved(FROZEN, listener, "", why)] if verdict else []
 
     @explains(ProbeFacts)
     def judge(self, facts: ProbeFacts) -> Answer:
@@ -182,6 +200,9 @@ class ServerHealth(Detector):
     def probed(self, seen: Probed) -> Iterator[Outcome]:
         listener, facts = seen.wish.listener, seen.facts
         if not facts.connected:
+            return
+        if facts.silent and (limit := self._at_limit(listener, seen.at - facts.seconds)):
+            yield from limit
             return
         verdicts = self.desk.verdicts(facts)
         found = {verdict.kind for verdict in verdicts}

@@ -1,6 +1,7 @@
 """The causes of not reaching a server. Connections that fail as they open show them, and so does a probe."""
 
 from h2scope.diagnosis.cause import Cause, Kind
+from h2scope.diagnosis.openings import suspects
 
 # fmt: off
 UPSTREAM_DOWN = Kind("upstream-down", "error",
@@ -12,7 +13,8 @@ NO_SUCH_NAME = Cause("name-unresolved", UPSTREAM_DOWN,
     "Check the name in --upstream, and DNS on this machine. It is resolved again for each connection.")
 CLOSES_MUTELY = Cause("closes-without-a-byte", UPSTREAM_DOWN,
     "If this address is a TCP load balancer or a sidecar, check the health of the server behind it. Otherwise read "
-    "the server's log: it may be stopping, or at a limit on connections.", confidence="possible")
+    "the server's log: it may be stopping, or at a limit on connections.", confidence="possible",
+    rivals=[suspects.RESTARTING, suspects.DEAD_BACKEND, suspects.TOO_MANY])
 BACKEND_DOWN = Cause("backend-down", UPSTREAM_DOWN,
     "Repair the server behind this proxy, or the address that the proxy has for it. The proxy's error log says which "
     "it tried.")
@@ -24,14 +26,15 @@ SILENT_CLIENT = Kind("silent-client", "info",
 
 PROXY_PROTOCOL = Kind("proxy-protocol", "error",
     "One side sends a PROXY protocol header that the other does not expect, or requires one that the other omits.",
-    "Stop the load balancer sending the header ({send-proxy}). {no-proxy-header: and } cannot read it.")
+    "Stop the load balancer in front sending the header: its option is commonly called send-proxy or proxy_protocol. "
+    "{no-proxy-header}")
 NO_PROXY_HEADER = Cause("proxy-header-missing", PROXY_PROTOCOL,
     "Reach this port through the load balancer that adds the header, or stop requiring it ({accept-proxy}).",
     key="missing")
 
 NOT_GRPC = Kind("not-grpc", "error",
     "The HTTP/2 preface was answered in HTTP/1, or a call was answered with an HTTP status and no gRPC status.",
-    "Check the port ({grpc-port:, }) and the scheme. If a web server is meant to be in front, enable HTTP/2 and gRPC "
+    "Check the port ({grpc-port}) and the scheme. If a web server is meant to be in front, enable HTTP/2 and gRPC "
     "on it ({enable-grpc}).")
 HTTP1_CLIENT = Cause("http1-client", NOT_GRPC,
     "This port serves only HTTP/2. If that was a health check, make it a gRPC or TCP one.", severity="info",

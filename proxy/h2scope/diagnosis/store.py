@@ -1,16 +1,19 @@
 """Folds verdicts into findings, and decides when each is written."""
 
+import dataclasses
 import math
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import get_args
 
 from msgspec.structs import replace
 
-from h2scope.diagnosis.cause import Kind, Resolved, Verdict
+from h2scope.diagnosis.cause import Kind, Resolved, Verdict, sentence
+from h2scope.diagnosis.lineup import Lineup
 from h2scope.diagnosis.rows import Rows
 from h2scope.events import Confidence, Finding, Severity
+from h2scope.state.observations import AboutCall
 from h2scope.state.scope import Scope
 
 _SEVERITIES = get_args(Severity)
@@ -24,20 +27,22 @@ _REMEMBERED_CALLS = 4096
 _Identity = tuple[str | None, Kind, str, bool]
 
 
-def finding_of(verdict: Verdict, rows: Rows, finding_id: str) -> Finding:
-    """The verdict as an event that is not yet stamped."""
-    evidence = list(verdict.evidence)
+def finding_of(verdict: Verdict, rows: Rows, finding_id: str, client: Collection[str] = ()) -> Finding:
+    """The verdict as an event that is not yet stamped. `client` is the client's library, if that is known."""
+    verdict = verdict if verdict.rule is None else _as_injected(verdict)
+    advice = rows.advice(verdict.cause, verdict.products, client)
     if verdict.rule is not None:
-        evidence.append(f"h2scope's own rule `{verdict.rule}` brought this about")
-    candidates = verdict.candidates or (verdict.cause.rivals if verdict.confidence == "possible" else ())
+        advice = f"Remove the rule `{verdict.rule}` to stop this. If it were real: {advice}"
+    is_open = verdict.confidence == "possible" and verdict.rule is None
+    candidates = verdict.candidates or (verdict.cause.rivals if is_open else ())
     return Finding(
         id=finding_id,
         kind=verdict.kind.name,
         severity=verdict.severity or verdict.kind.usual_severity,
         confidence="possible" if candidates else verdict.confidence,
         summary=verdict.summary,
-        evidence=evidence,
-        advice=rows.advice(verdict.cause),
+        evidence=list(verdict.evidence),
+        advice=advice,
         count=max(1, verdict.count),
         state="open",
         caused_by=verdict.caused_by,
@@ -48,6 +53,17 @@ def finding_of(verdict: Verdict, rows: Rows, finding_id: str) -> Finding:
         cause=verdict.cause.name,
         candidates=list(candidates),
     )
+
+
+def _as_injected(verdict: Verdict) -> Verdict:
+    """Its cause is known, so it has no rivals, and its summary blames no one else."""
+    summary = verdict.summary
+    if not (summary.startswith("h2scope") or verdict.kind.is_harm):
+        start = summary if summary[1:2].isupper() else summary[0].lower() + summary[1:]
+        summary = f"The rule `{verdict.rule}` made it seem that {start.replace('; the cause is open', '')}"
+    evidence = [*verdict.evidence, f"h2scope's own rule `{verdict.rule}` brought this about"]
+    confidence = "likely" if verdict.confidence == "possible" else verdict.confidence
+    return dataclasses.replace(verdict, summary=summary, evidence=evidence, confidence=confidence, candidates=())
 
 
 def weight(finding: Finding) -> tuple[int, int]:
@@ -70,6 +86,9 @@ class FindingStore:
     def __init__(self, scope: Scope, rows: Rows) -> None:
         self._scope = scope
         self._rows = rows
+        self.lineup = Lineup(rows.products)
+        # Of the open findings that a later call can withdraw.
+        self._disproofs: dict[_Identity, Callable[[AboutCall], str | None]] = {}
         # Least recently seen first.
         self._entries: dict[_Identity, _Kept] = {}
         self._by_id: dict[str, _Kept] = {}
@@ -86,6 +105,11 @@ class FindingStore:
                 return entry.finding
         return None
 
+    def is_open(self, kind: Kind, listener: str | None, key: str) -> bool:
+        """Of a finding that is not injected."""
+        entry = self._entries.get((listener, kind, key, False))
+        return entry is not None and entry.finding.state == "open"
+
     def first_open(self, kinds: Sequence[Kind], listener: str | None, injected: bool) -> str | None:
         """The id of an open finding of the first of these kinds that has one."""
         found = (self.find(kind, listener) for kind in kinds)
@@ -96,7 +120,9 @@ class FindingStore:
         return self._explained_calls.get((conn, stream))
 
     def add(self, verdict: Verdict, now: float) -> None:
-        finding = finding_of(verdict, self._rows, "")
+        found = self.lineup.upstream(verdict.listener, with_hop=verdict.rule is None)
+        verdict = dataclasses.replace(verdict, products={*verdict.products, *found})
+        finding = finding_of(verdict, self._rows, "", self.lineup.client(verdict.conn))
         finding.last_seen = self._scope.timestamp(now)
         if (cause := self._by_id.get(verdict.caused_by or "")) and cause.finding.injected:
             finding.injected = True
@@ -105,10 +131,14 @@ class FindingStore:
         if entry is None:
             entry = self._begin(identity, finding, now)
         else:
-            entry.finding = self._folded(entry.finding, finding, verdict.count)
+            entry.finding = self._folded(entry.finding, finding, verdict)
         self._entries[identity] = entry
         if verdict.is_news:
             entry.written = None
+        if entry.finding.summary == finding.summary:
+            self._disproofs.pop(identity, None)
+            if verdict.disproof is not None and not finding.injected:
+                self._disproofs[identity] = verdict.disproof
         entry.expires_at = now + (verdict.lasts or verdict.cause.lasts)
         entry.follows, entry.rule = verdict.cause.follows or entry.follows, verdict.rule
         if verdict.conn is not None and verdict.stream is not None:
@@ -116,6 +146,14 @@ class FindingStore:
             if len(self._explained_calls) > _REMEMBERED_CALLS:
                 del self._explained_calls[next(iter(self._explained_calls))]
         self._write_if_due(entry, now)
+
+    def confront(self, call: AboutCall) -> None:
+        for identity, disproof in list(self._disproofs.items()):
+            entry = self._entries.get(identity)
+            if entry is None or entry.finding.state != "open":
+                del self._disproofs[identity]
+            elif identity[0] == call.place.listener and call.place.rule is None and (reason := disproof(call)):
+                self._close(entry, call.at, reason)
 
     def resolve(self, resolved: Resolved, now: float) -> None:
         for (listener, kind, key, _), entry in self._entries.items():
@@ -156,9 +194,9 @@ class FindingStore:
             self._scope.passed_limit("findings", "the least severe old finding is forgotten", now)
 
     @staticmethod
-    def _folded(old: Finding, new: Finding, added: int) -> Finding:
+    def _folded(old: Finding, new: Finding, verdict: Verdict) -> Finding:
         """While a finding is open, a weaker sighting adds to its count and leaves its words alone."""
-        keeps_words = old.state == "open" and weight(new) < weight(old)
+        keeps_words = old.state == "open" and weight(new) < weight(old) and not verdict.revises
         return replace(
             old if keeps_words else new,
             id=old.id,
@@ -167,13 +205,13 @@ class FindingStore:
             time=old.time,
             v=old.v,
             proxy=old.proxy,
-            count=old.count + (added if old.state == "open" else max(1, added)),
+            count=old.count + (verdict.count if old.state == "open" else max(1, verdict.count)),
             caused_by=new.caused_by or (old.caused_by if old.state == "open" else None),
         )
 
     def _close(self, entry: _Kept, now: float, withdrawn: str | None = None) -> None:
         if entry.finding.state == "open":
-            entry.finding = replace(entry.finding, state="resolved", withdrawn=withdrawn)
+            entry.finding = replace(entry.finding, state="resolved", withdrawn=withdrawn and sentence(withdrawn))
             self._write_if_due(entry, now)
 
     def _followed(self, entry: _Kept) -> str | None:
@@ -186,10 +224,10 @@ class FindingStore:
         if finding is written:
             return
         if written is not None and weight(finding) <= weight(written):
-            changed_state = finding.state != written.state
+            changed_state = (finding.state, finding.cause) != (written.state, written.cause)
             if not changed_state and (finding.count, finding.caused_by) == (written.count, written.caused_by):
                 return
-            # A change of state goes out sooner, but not without bound: an upstream can flap.
+            # A change of state or cause goes out sooner, but not without bound: an upstream can flap.
             wait = (entry.repeat_after - _FIRST_REPEAT) / 10 if changed_state else entry.repeat_after
             if now - entry.written_at < wait:
                 return

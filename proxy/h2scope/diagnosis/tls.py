@@ -1,6 +1,6 @@
 """The causes of a failed TLS handshake. Connections that fail as they open show them, and so does a probe."""
 
-from h2scope.diagnosis.cause import Cause, Kind
+from h2scope.diagnosis.cause import Cause, Kind, rival
 
 # fmt: off
 PLAINTEXT_TO_TLS = Kind("plaintext-to-tls", "error",
@@ -27,16 +27,16 @@ OWN_TLS_TO_PLAINTEXT = Cause("own-tls-to-plaintext", TLS_TO_PLAINTEXT,
 
 DOUBLE_TLS = Kind("double-tls", "error",
     "The first decrypted bytes are another TLS hello, as when the application and a sidecar both encrypt.",
-    "Encrypt once: turn TLS off in the application, or have the sidecar pass this port through ({pass-tls-through}).")
+    "Encrypt once: turn TLS off in the application, or have the sidecar pass this port through.")
 OWN_DOUBLE_TLS = Cause("own-double-tls", DOUBLE_TLS,
     "Add --listen-cert and --listen-key so that h2scope ends the client's TLS, or give --upstream without https:// "
     "and TLS options so that it passes through.", key="proxy")
 
 ALPN_MISMATCH = Kind("alpn-mismatch", "error",
     "The two sides did not agree on `h2` during the handshake. A client that works without ALPN raises no finding.",
-    "Make whatever ends TLS select h2 ({select-h2}). {needs-alpn:, and }, refuse a connection without it.")
+    "Make whatever ends TLS select h2 ({select-h2}). Many gRPC clients refuse a connection without it.")
 H2_NOT_OFFERED = Cause("h2-not-offered", ALPN_MISMATCH,
-    "Make the client, or the proxy that dials for it, offer h2 ({offer-h2}).", key="client")
+    "Make the client, or the proxy that dials for it, offer h2.", key="client")
 PRIVATE_ALPN = Cause("private-alpn", ALPN_MISMATCH,
     "This protocol is private to the application, as Vault's request forwarding is. It must reach the right listener "
     "(Vault: cluster_addr, port 8201), with nothing ending its TLS on the way.")
@@ -49,8 +49,8 @@ OWN_NAME_MISMATCH = Cause("server-name-mismatch", NAME_MISMATCH,
     "Give --server-name one of the certificate's names, or reissue it with this one among its subject alternative "
     "names.")
 LISTENER_NOT_NAMED = Cause("listener-not-in-certificate", NAME_MISMATCH,
-    "The client checks the address that it dialled, which is now h2scope's. Dial a name that the certificate has (or "
-    "override it: {override-name}), or reissue it with this one.")
+    "The client checks the address that it dialled, which is now h2scope's. Dial a name that the certificate has or "
+    "override it ({override-name}), or reissue it with this one.")
 
 CERT_EXPIRED = Kind("cert-expired", "error",
     "The certificate has expired, or is not valid yet.",
@@ -83,4 +83,7 @@ REJECTED_BY_LISTENER = Cause("rejected-by-listener", CLIENT_CERT_REJECTED,
 HANDSHAKE_FAILED = Kind("tls-handshake-failed", "error",
     "A handshake failed in any other way. The finding gives the alert.",
     "Compare the TLS versions and cipher suites of the two sides ({tls-versions}), and check that the server has a "
-    "certificate for the name asked for. Its log has the reason.", confidence="possible")
+    "certificate for the name asked for. Its log has the reason.", confidence="possible", rivals=[
+        rival("tls-handshake-failed", "the two sides share no TLS version or cipher suite",
+            "try `openssl s_client` with each version"),
+        rival("no-certificate-for-name", "the server has no certificate for the name asked for", "read its log")])

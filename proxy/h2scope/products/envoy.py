@@ -4,6 +4,7 @@ from h2scope.catalogue import Product
 from h2scope.diagnosis import symptoms
 from h2scope.diagnosis.calls import failing, timeouts
 from h2scope.diagnosis.cause import Also, Cause
+from h2scope.diagnosis.settings import setting
 from h2scope.diagnosis.signs import ends, said
 
 # fmt: off
@@ -11,9 +12,8 @@ PRODUCT = Product("Envoy", header="envoy",
     rows=[
         Also(timeouts.SAYS_TIMEOUT, ends("trailers", saying=[
             "upstream request timeout", "stream timeout", "upstream max stream duration", "downstream duration"])),
-        Cause("envoy-stream-timeout", timeouts.STREAM_TIMEOUT,
-            "Raise Envoy's stream_idle_timeout (quiet streams), or set the route's timeout to 0s (busy ones).",
-            when=ends(product="Envoy")),
+        setting("envoy-stream-timeout", "stream_idle_timeout", "idle age", "5m",
+            "Raise Envoy's stream_idle_timeout (quiet streams), or set the route's timeout to 0s (busy ones)."),
         Cause("envoy-no-backend", failing.FAILING_CALLS,
             "This is Envoy's own answer: it cannot reach the server behind it. `connection termination` often means "
             "that one of the two expects TLS and the other does not.",

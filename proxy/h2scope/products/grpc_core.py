@@ -4,15 +4,21 @@ from h2scope.catalogue import Product
 from h2scope.diagnosis import health, symptoms, tls
 from h2scope.diagnosis.calls import cuts, goaways, sizes
 from h2scope.diagnosis.cause import Also
+from h2scope.diagnosis.settings import setting
 from h2scope.diagnosis.signs import ends, said
 from h2scope.wire import codes
 from h2scope.wire.clients import Library
 
+_TRUE_BINARY_METADATA = 0xFE03
+
 # fmt: off
-PRODUCT = Product("gRPC C core", rank=10, leads=["keepalive-time"],
+PRODUCT = Product("gRPC C core", rank=10, settings=lambda own: _TRUE_BINARY_METADATA in own,
     library=Library("grpc-c/", "Received RST_STREAM with error code {number}",
         no_trailers_status=codes.UNKNOWN, retries_refused=False),
     rows=[
+        setting("grpcio-max-workers", "max_workers", "workers", "",
+            "Raise max_workers of the server's ThreadPoolExecutor: each call holds a thread until it ends, a stream "
+            "too. In C++, raise the resource quota's threads. A lock that every handler takes does the same."),
         Also(sizes.HEADERS_TOO_LARGE, said("metadata size exceeds")),
         Also(sizes.REQUEST_TOO_LARGE, said("message…larger than max")),
         # Its server's last words when a hop has half-closed the connection toward it. One that only reports its own
@@ -22,16 +28,18 @@ PRODUCT = Product("gRPC C core", rank=10, leads=["keepalive-time"],
     ],
     hints={
         "age-grace": "grpc.max_connection_age_grace_ms",
+        "max-metadata": "grpc.max_metadata_size and grpc.absolute_max_metadata_size",
+        "max-request": "grpc.max_receive_message_length",
+        "max-send": "grpc.max_send_message_length",
+        "metadata-default": "From 8KiB, gRPC's C core refuses at random.",
+    },
+    client_hints={
+        "accept-metadata": "grpc.max_metadata_size and grpc.absolute_max_metadata_size",
         "authority": "grpc.default_authority",
         "idle-pings": "grpc.keepalive_permit_without_calls",
         "keepalive-time": "grpc.keepalive_time_ms",
-        "max-metadata": "grpc.max_metadata_size and grpc.absolute_max_metadata_size",
-        "max-request": "gRPC: grpc.max_receive_message_length",
         "max-response": "grpc.max_receive_message_length",
-        "max-send": "grpc.max_send_message_length",
-        "metadata-default": "From 8KiB, gRPC's C core refuses at random.",
-        "needs-alpn": "grpcio",
-        "no-retry": "grpcio",
+        "no-retry": "grpcio does not do so by itself",
         "override-name": "grpc.ssl_target_name_override",
     },
     prints={

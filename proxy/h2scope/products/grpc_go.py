@@ -14,11 +14,14 @@ PRODUCT = Product("grpc-go",
         reset_statuses={codes.FLOW_CONTROL_ERROR: codes.RESOURCE_EXHAUSTED}, unknown_reset_status=codes.UNKNOWN),
     rows=[Also(sizes.HEADERS_TOO_LARGE, said("header list size"))],
     hints={
+        "add-codec": "grpc-go: import google.golang.org/grpc/encoding/gzip",
         "age-grace": "MaxConnectionAgeGrace",
-        "idle-pings": "PermitWithoutStream",
-        "max-response": "MaxCallRecvMsgSize",
         "max-send": "MaxSendMsgSize",
-        "needs-alpn": "grpc-go since 1.67",
+    },
+    client_hints={
+        "idle-pings": "PermitWithoutStream",
+        "keepalive-time": "grpc-go: Time in keepalive.ClientParameters, which etcd's client calls DialKeepAliveTime",
+        "max-response": "MaxCallRecvMsgSize",
     },
     prints={
         "context deadline exceeded": symptoms.DEADLINE,

@@ -13,10 +13,8 @@ PRODUCT = Product("grpc-js",
         codes.ENHANCE_YOUR_CALM: "Bandwidth exhausted or memory limit exceeded",
         codes.INADEQUATE_SECURITY: "Protocol not secure enough",
     }),
-    hints={
-        "goaway-as-reset": "grpc-js reports such a GOAWAY as `Received RST_STREAM`.",
-        "memory-cap": "On a Node server raise grpc-node.max_session_memory.",
-    },
+    hints={"memory-cap": "On a Node server raise grpc-node.max_session_memory."},
+    client_hints={"goaway-as-reset": "grpc-js reports such a GOAWAY as `Received RST_STREAM`."},
     prints={
         "Connection dropped": symptoms.CLOSED,
         "Received HTTP status code | Protocol error": symptoms.WEB_ANSWER,

@@ -5,6 +5,5 @@ from h2scope.diagnosis.calls import goaways
 
 # fmt: off
 PRODUCT = Product("hyper", rank=15, prints={"too_many_internal_resets": goaways.CONNECTION_CUT}, hints={
-    "drops-streams": "Rust's h2 crate before 0.4.14 drops them",
     "reset-budget": "hyper: max_local_error_reset_streams",
 })

@@ -31,6 +31,8 @@ class Peer:
         # From `user-agent` on the client; `server` and `via` on the upstream.
         self.software = ""
         self.via = ""
+        # Of the client's latest request.
+        self.content_type = ""
         self.opening_settings: dict[int, int] | None = None
         self.settings: dict[int, int] = {}
         # The window of a new stream toward this side, and what this side may still send on the connection.
@@ -60,6 +62,8 @@ class Link:
         self.id = link_id
         self.listener = listener
         self.opened_at = now
+        # How many connections its listener had then, with this one.
+        self.crowd = listener.open_links
         self.client = Peer("client", client_address, now)
         self.upstream = Peer("upstream", listener.upstream, now)
         # The upstream's socket was connected. If that failed, `error` says why.
@@ -76,11 +80,17 @@ class Link:
         self.answered = False
         # When HEADERS or DATA last passed, either way.
         self.last_call_at = now
+        # When a success on it was last shown to diagnosis.
+        self.sampled_at = -1.0
+        # The id of the server that last answered on it, if its system tells; else 0.
+        self.node = 0
         self.frames = FrameRing()
         # A dialect's private notes.
         self.notes: object = None
         # The last rule that fired on the connection as a whole.
         self.rule: str | None = None
+        # The last one that fired on the client's GOAWAY.
+        self.goaway_rule: str | None = None
         # Who ended it first, how and when; None while both directions are open.
         self.closed_by: Sender | None = None
         self.closed_how: CloseKind | None = None

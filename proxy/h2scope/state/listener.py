@@ -20,6 +20,8 @@ class Listener:
         self.certificates: dict[str, Certificate] = {}
         self.routes: dict[str, Route] = {}
         self.connections = 0
+        self.open_links = 0
+        self.open_calls = 0
         # Of the connections that have closed; the open ones count their own.
         self.client_bytes = 0
         self.upstream_bytes = 0

@@ -16,6 +16,7 @@ from h2scope.events import Certificate, CloseKind, Inspection, Sender, Side, Tls
 from h2scope.state.endings import Ending, is_at_deadline
 from h2scope.state.units import format_duration, format_size
 from h2scope.wire import codes
+from h2scope.wire.flaws import Flaw
 
 
 class Seen(msgspec.Struct, frozen=True, gc=False):
@@ -58,6 +59,8 @@ class SeenListener(Seen, frozen=True):
     upstream_tls: bool
     has_client_cert: bool
     server_name: str | None
+    connections: int
+    open_links: int
     last_connected_at: float
     node: int
     certificates: Mapping[str, Certificate]
@@ -74,6 +77,7 @@ class SeenPeer(Seen, frozen=True):
     last_byte_at: float
     software: str
     via: str
+    content_type: str
     settings: Mapping[int, int]
     initial_window: int
     send_window: int
@@ -91,9 +95,22 @@ class SeenPeer(Seen, frozen=True):
         return self.settings.get(codes.MAX_HEADER_LIST_SIZE, 0)
 
 
+class Makers(NamedTuple):
+    """The products at the ends of a connection, as far as their headers and opening SETTINGS give them away."""
+
+    # The upstream is a proxy, or else a server built on a library.
+    hop: str = ""
+    server: str = ""
+    # If it is neither: the products whose SETTINGS look like its own.
+    suspects: tuple[str, ...] = ()
+    client: str = ""
+
+
 class SeenLink(Seen, frozen=True):
     id: int
     opened_at: float
+    crowd: int
+    node: int
     connected: bool
     protocol: str
     prefixes: tuple[str, ...]
@@ -101,6 +118,7 @@ class SeenLink(Seen, frozen=True):
     calls: int
     last_stream_id: int
     rule: str | None
+    goaway_rule: str | None
     closed_by: Sender | None
     closed_how: CloseKind | None
     closed_at: float
@@ -116,8 +134,11 @@ class SeenLink(Seen, frozen=True):
     spoken: str
     system: str
     half_closes: bool
-    # The product that the upstream is, if its headers or its SETTINGS give it away.
-    product: str
+    makers: Makers
+
+    @property
+    def product(self) -> str:
+        return self.makers.hop
 
     def name_of(self, sender: str) -> str:
         """Never `the server`: the upstream may be a sidecar or a balancer."""
@@ -144,6 +165,8 @@ class SeenHalf(Seen, frozen=True):
     bytes: int
     messages: int
     header_bytes: int
+    encoding: str
+    flag: int
     credit: int
     message_size: int
     message_left: int
@@ -191,6 +214,8 @@ class Tick(Observation, frozen=True):
 class Concluded(Observation, frozen=True):
     """Nothing more will be seen, so whatever was held back for more evidence is due."""
 
+    listeners: Sequence[SeenListener] = ()
+
 
 class RuleFired(Observation, frozen=True):
     rule: str
@@ -235,8 +260,7 @@ class WentAway(AboutLink, frozen=True):
     sent: SentGoaway
     routine: bool
     # Of the client's latest request; and the size on the wire of the largest one that had just gone unanswered.
-    authority: str
-    header_names: Sequence[bytes]
+    flaws: Sequence[Flaw]
     largest_head: int
 
 
@@ -247,17 +271,24 @@ class AboutCall(AboutLink, frozen=True):
     long_lived: bool
     opened_at: float
     timeout: float
+    number: int
+    siblings: int
+    crowd: int
     authority: str
     header_names: Sequence[bytes]
     content_type: str
+    accepts: str
     # What the server said, as opposed to the ending's message, which may be ours.
     message: str
     route: str
     system: str
     gives_up_after: float
+    is_served: bool
     detail: Mapping[str, Any]
     request: SeenHalf
     response: SeenHalf
+    # What is wrong with the request's headers, if the call ended soon enough for them to be at hand.
+    flaws: Sequence[Flaw]
 
     def span(self) -> tuple[float, float]:
         return self.opened_at, self.at
@@ -284,6 +315,10 @@ class Waiting(AboutCall, frozen=True):
 
     # The method of a long-lived call on the same connection.
     beside: str
+
+
+class Succeeded(AboutCall, frozen=True):
+    """One of a bounded sample of the calls that ended well."""
 
 
 class Ended(AboutCall, frozen=True):
@@ -319,4 +354,4 @@ class Ended(AboutCall, frozen=True):
 
 
 class Failed(Ended, frozen=True):
-    pass
+    """Also a plain HTTP call whose 4xx may be more than an ordinary answer."""

@@ -14,6 +14,9 @@ class Recent(Generic[Value]):
     def get(self, key: Hashable) -> Value | None:
         return self._values.get(key)
 
+    def values(self) -> list[Value]:
+        return list(self._values.values())
+
     def set(self, key: Hashable, value: Value) -> Value:
         self._values.pop(key, None)
         self._values[key] = value

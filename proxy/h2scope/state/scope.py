@@ -29,6 +29,8 @@ class Scope:
         self.log_keys = log_keys
         # Added to the `now` that is passed around, this gives Unix time.
         self.clock_offset = 0.0
+        # Those in our own environment that send clients to an HTTP proxy: only the names, as a value can hold a login.
+        self.proxy_variables: list[str] = []
         self.listeners: dict[str, Listener] = {}
         self.links: dict[int, Link] = {}
         self.open_streams = 0
@@ -50,6 +52,7 @@ class Scope:
     def add_link(self, listener: Listener, client_address: str, now: float) -> Link:
         self._last_link_id += 1
         listener.connections += 1
+        listener.open_links += 1
         link = self.links[self._last_link_id] = Link(self._last_link_id, listener, client_address, now)
         return link
 

@@ -6,6 +6,9 @@ from h2scope.state.endings import Ending
 
 DURATION_BUCKETS: Final = [0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0]
 STATUS_COUNT: Final = 17
+# Of one route's successes in a second, diagnosis is shown the first few, and some more if they stand out.
+_FIRST_SAMPLES: Final = 8
+_MOST_SAMPLES: Final = 24
 
 
 class Route:
@@ -26,6 +29,40 @@ class Route:
         self.durations: list[int] = [0] * (len(DURATION_BUCKETS) + 1)
         self.duration_sum = 0.0
         self.last_ok_at = 0.0
+        # Plain HTTP: the server has shown that it serves this API, so a 4xx from it is an ordinary answer.
+        self.is_served = False
+        self._sampled_since = -1.0
+        self._samples = 0
+        self._largest_request = 0
+        self._largest_head = 0
+        self._largest_response = 0
+        self._largest_crowd = 0
+        self._longest = 0.0
+
+    def wants_sample(self, stream: "Stream", link_is_unsampled: bool, now: float) -> bool:
+        """A limit or a timer is disproved by the success that went furthest, so those are not left to chance."""
+        if now - self._sampled_since >= 1.0:
+            self._sampled_since = now
+            self._samples = self._largest_request = self._largest_head = self._largest_response = 0
+            self._largest_crowd = 0
+            self._longest = 0.0
+        if self._samples >= _MOST_SAMPLES or not (
+            self._samples < _FIRST_SAMPLES
+            or link_is_unsampled
+            or stream.request.bytes > self._largest_request
+            or stream.request.header_bytes > self._largest_head
+            or stream.response.bytes > self._largest_response
+            or stream.crowd > self._largest_crowd
+            or now - stream.opened_at > self._longest
+        ):
+            return False
+        self._samples += 1
+        self._largest_request = max(self._largest_request, stream.request.bytes)
+        self._largest_head = max(self._largest_head, stream.request.header_bytes)
+        self._largest_response = max(self._largest_response, stream.response.bytes)
+        self._largest_crowd = max(self._largest_crowd, stream.crowd)
+        self._longest = max(self._longest, now - stream.opened_at)
+        return True
 
     def time_call(self, seconds: float) -> None:
         bucket = 0
@@ -39,7 +76,7 @@ class Half:
     """One direction of a stream."""
 
     __slots__ = (
-        "bytes", "credit", "encoding", "ended", "header_bytes", "last_at", "message_left", "message_size",
+        "bytes", "credit", "encoding", "ended", "flag", "header_bytes", "last_at", "message_left", "message_size",
         "messages", "opaque", "overran", "partial", "started",
     )  # fmt: skip
 
@@ -61,15 +98,17 @@ class Half:
         # The latest message's announced size, and how much of it has yet to come.
         self.message_size = 0
         self.message_left = 0
+        # The first byte of its prefix: 1 if it is compressed.
+        self.flag = 0
         # A length prefix, or the start of a message that a reader wants, that is still incomplete.
         self.partial: bytearray | None = None
 
 
 class Stream:
     __slots__ = (
-        "authority", "content_type", "detail", "ending", "grpc", "header_names", "http_status", "id", "in_flight",
-        "long_lived", "message", "method", "notes", "opened_at", "path", "request", "response", "route", "rule",
-        "status", "timeout",
+        "accepts", "authority", "content_type", "crowd", "detail", "ending", "grpc", "header_names", "http_status",
+        "id", "in_flight", "long_lived", "message", "method", "notes", "number", "opened_at", "path", "request",
+        "response", "route", "rule", "siblings", "status", "timeout",
     )  # fmt: skip
 
     def __init__(self, stream_id: int, route: Route, method: str, now: float) -> None:
@@ -84,12 +123,18 @@ class Stream:
         self.opened_at = now
         # Seconds from `grpc-timeout`; 0 without one.
         self.timeout = 0.0
+        # Its place among its connection's calls; and, with itself, how many were open there and on the listener.
+        self.number = 0
+        self.siblings = 0
+        self.crowd = 0
         self.authority = ""
         self.header_names: list[bytes] = []
         self.request = Half(now)
         self.response = Half(now)
         self.http_status = 0
+        # Of the response: `content-type` and `grpc-accept-encoding`.
         self.content_type = ""
+        self.accepts = ""
         # `grpc-status` and `grpc-message`; -1 until they come.
         self.status = -1
         self.message = ""

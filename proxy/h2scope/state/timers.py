@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 
 from h2scope.state.recent import Recent
@@ -15,7 +15,7 @@ _REMEMBERED = 16
 _MEMORY = 4 * 3600.0
 
 
-def _tolerance(seconds: float) -> float:
+def tolerance(seconds: float) -> float:
     return min(0.1 + seconds * 0.01, 1.5)
 
 
@@ -23,7 +23,7 @@ def is_round(seconds: float) -> bool:
     """A value that somebody might have configured. Timers fire late, hardly ever early."""
     step = 0.5 if seconds < 2.75 else 1 if seconds < 12 else 5 if seconds < 125 else 10
     nearest = round(seconds / step) * step
-    return nearest >= 1 and -0.03 <= seconds - nearest <= _tolerance(seconds)
+    return nearest >= 1 and -0.03 <= seconds - nearest <= tolerance(seconds)
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,8 @@ class Timer:
     clock: str
     seconds: float
     occasions: int
+    # All the clocks that fit as well, itself included.
+    clocks: tuple[str, ...] = ()
 
     @property
     def is_confirmed(self) -> bool:
@@ -43,7 +45,7 @@ class Timer:
 def timer_in(clock: str, readings: Sequence[float]) -> Timer | None:
     """The timer that all of these readings of one clock confirm."""
     timer = Timer(clock, median(readings), len(readings))
-    agree = all(abs(reading - timer.seconds) <= _tolerance(timer.seconds) for reading in readings)
+    agree = all(abs(reading - timer.seconds) <= tolerance(timer.seconds) for reading in readings)
     return timer if agree and timer.seconds >= SHORTEST_TIMER and timer.is_confirmed else None
 
 
@@ -64,7 +66,7 @@ class TimerSpotter:
         if not seen or now - seen[-1][0] > SHORTEST_TIMER / 2:
             seen.append((now, readings))
         timers = [
-            Timer(clock, seconds, 1 + sum(abs(old.get(clock, -9) - seconds) <= _tolerance(seconds) for old in earlier))
+            Timer(clock, seconds, 1 + sum(abs(old.get(clock, -9) - seconds) <= tolerance(seconds) for old in earlier))
             for clock, seconds in readings.items()
             if seconds >= SHORTEST_TIMER
         ]
@@ -74,4 +76,5 @@ class TimerSpotter:
             for timer in timers
             if timer.occasions > max(1, len(earlier) // 2) or (is_round(timer.seconds) and len(earlier) < 4)
         ]
-        return max(fitting, key=lambda timer: timer.occasions, default=None)
+        best = max(fitting, key=lambda timer: timer.occasions, default=None)
+        return best and replace(best, clocks=tuple(one.clock for one in fitting if one.occasions == best.occasions))

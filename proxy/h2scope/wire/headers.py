@@ -53,6 +53,7 @@ _TIMEOUT: Final = 8
 _ENCODING: Final = 9
 _SOFTWARE: Final = 10
 _VIA: Final = 11
+_ACCEPTS: Final = 12
 _READ_FIELDS: Final[dict[bytes, int]] = {
     b":path": _PATH,
     b":method": _METHOD,
@@ -66,6 +67,7 @@ _READ_FIELDS: Final[dict[bytes, int]] = {
     b"user-agent": _SOFTWARE,
     b"server": _SOFTWARE,
     b"via": _VIA,
+    b"grpc-accept-encoding": _ACCEPTS,
 }
 
 
@@ -102,6 +104,7 @@ class Head:
         self.message = ""
         self.timeout = 0.0
         self.encoding = ""
+        self.accepts = ""
         self.software = ""
         self.via = ""
         # The core's look-up of `target`, kept so that a repeated block need not repeat it.
@@ -137,6 +140,8 @@ class Head:
             self.timeout = grpc.parse_timeout(value)
         elif role == _ENCODING:
             self.encoding = _label(value)
+        elif role == _ACCEPTS:
+            self.accepts = _label(value)
         elif role == _SOFTWARE:
             self.software = _label(value)
         else:

@@ -47,6 +47,8 @@ class Firing:
         if not armed.rule.dry_run:
             controls.has_acted = True
             controls.scope.observe(RuleFired(armed.name, armed.moment in ("age", "idle"), at=controls.clock()))
+            if armed.moment == "client_goaway":
+                controls.link.goaway_rule = armed.name
             # Losing a GOAWAY does nothing to the open calls, so their later failures are not injected.
             spares_calls = all(fault.subject == "message" for fault in armed.rule.do)
             for touched in [stream] if stream else [] if spares_calls else self.streams:

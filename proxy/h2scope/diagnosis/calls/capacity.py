@@ -1,7 +1,7 @@
 """Calls that wait for a stream slot or for flow-control window."""
 
 from h2scope.diagnosis.calls.sizes import DEFAULT_MESSAGE_LIMIT
-from h2scope.diagnosis.cause import Cause, Kind, Verdict
+from h2scope.diagnosis.cause import Cause, Kind, Verdict, rival
 from h2scope.diagnosis.detector import Answer, Desk, Detector, explains
 from h2scope.diagnosis.signs import Sign, ends
 from h2scope.state.observations import AboutCall, Failed, SeenLink, StillOpen, Waiting
@@ -54,8 +54,9 @@ STREAM_LIMIT = Kind("stream-limit", "warning",
     "Raise the limit ({max-streams}), or spread long streams over more connections.")
 ROWS = [
     Cause("stream-refused", STREAM_LIMIT,
-        "A refused call never ran and is safe to retry; {no-retry: and } does not by itself. Or raise the limit "
-        "({refusing-limit}).",
+        "A refused call never ran and is safe to retry; {no-retry|not every client does so by itself}. Or raise the "
+        "limit "
+        "({max-streams}).",
         when=ends("rst_stream", by="upstream", code="REFUSED_STREAM", also=_found_no_slot), key="refused",
         summary=lambda call: f"{call.sender} refused {call.method}: it allows {counted(_slots(call.link), 'stream')} "
         "at once",
@@ -132,6 +133,9 @@ def _starves(call: Waiting) -> object:
 # fmt: off
 STARVED = Cause("large-response-beside-stream", FLOW_STALL,
     "If events come late, read in pages or give watches their own connection. {separate-port}",
-    when=Sign(Waiting, _starves), severity="info", confidence="possible", key="starved", count=0,
+    when=Sign(Waiting, _starves), severity="info", confidence="possible", key="starved", count=0, rivals=[
+        rival("large-response-beside-stream", "the stream's messages wait behind it",
+            "compare when they are sent and received"),
+        rival("no-harm", "the stream has nothing to send meanwhile", "see whether its client misses anything")],
     summary="a {response.message_size:size} response to {method} shares its connection with {beside}, and may delay it",
     evidence=["it has been under way for {age:duration}"])

@@ -5,10 +5,12 @@ from dataclasses import dataclass, replace
 
 from h2scope.diagnosis.calls.goaways import CONNECTION_CUT, DISMISSED, SHED, Dismissal, goaway_line
 from h2scope.diagnosis.calls.violations import ACCUSING_CODES, Accusation
-from h2scope.diagnosis.cause import Cause, Outcome, ProbeWish, Verdict, sentence
+from h2scope.diagnosis.cause import Cause, Outcome, ProbeWish, Verdict, rival, sentence
 from h2scope.diagnosis.detector import Answer, Desk, Detector, explains, sees
 from h2scope.diagnosis.facts import Probed
+from h2scope.diagnosis.measures import MEASURES
 from h2scope.diagnosis.openings.case import never_opened
+from h2scope.diagnosis.pinning import around
 from h2scope.diagnosis.signs import ends
 from h2scope.state.observations import Closed, Failed, SentGoaway, WentAway
 from h2scope.state.recent import Recent
@@ -25,15 +27,20 @@ _RECYCLING = ("max_age", "max_idle")
 
 # A library can add its own way of saying that the connection toward it has closed.
 LOST_WITH_CONNECTION = ends("cut", "goaway")
+_RESTART = rival("restart-or-reload", "the server restarted", "look at its uptime")
 # fmt: off
 IDLE_CUT = Cause("idle-connection-cut", CONNECTION_CUT,
     "Raise the idle timeout of the TCP load balancer or NAT on the way ({tcp-idle-timeout}), or set the client's "
-    "keepalive time below it.")
+    "keepalive time below it ({keepalive-time}).", rivals=[
+        rival("idle-connection-cut", "a balancer or NAT forgot the quiet connection",
+            "see whether it happens again after a silence"),
+        _RESTART])
 DRAINED = Cause("restart-or-reload", CONNECTION_CUT,
     "Nothing to do after a restart, if clients resume their streams. If it is a reload, allow longer ({reload-grace}) "
     "or reload less often.", severity="info", key="drain")
 RECYCLED = Cause("max-connection-age", CONNECTION_CUT,
-    "Raise the server's grace ({age-grace:, }), or have clients resume their streams.", key="max-age")
+    "Raise the limit on a connection's age or the grace after it ({age-grace}), or have clients resume their streams.",
+    key="max-age")
 RETIRED = Cause("connection-retired", CONNECTION_CUT,
     "Refused calls never ran, so keep the client's retries on. To make it rarer, raise the quota "
     "({calls-per-connection}).", severity="info", key="refused")
@@ -72,8 +79,8 @@ class Cuts(Detector):
         goaway = Dismissal(link, "proxy" if sent.rule else seen.side, sent, receiver.ping_times, seen.largest_head)
         verdicts = self.desk.verdicts(goaway)
         if not verdicts and sent.code in ACCUSING_CODES:
-            frame, request = f"GOAWAY {codes.error_name(sent.code)}", (seen.authority, seen.header_names)
-            verdicts = self.desk.verdicts(Accusation(link, goaway.by, frame, sent.code, *request, goaway.lines()))
+            frame = f"GOAWAY {codes.error_name(sent.code)}"
+            verdicts = self.desk.verdicts(Accusation(link, goaway.by, frame, sent.code, seen.flaws, goaway.lines()))
         elif verdicts and verdicts[0].cause in (SHED, DISMISSED) and not goaway.matters:
             verdicts = [replace(verdicts[0], severity="info")]
         return [self._verdicts.set(link.id, replace(verdict, rule=sent.rule)) for verdict in verdicts]
@@ -92,7 +99,7 @@ class Cuts(Detector):
             return [replace(known, count=0)]
         if sent is None and not call.grpc and not ending.answered and call.age < 1 and link.calls > 1:
             return []  # a keep-alive connection that was retired as the request came; HTTP clients expect that
-        verdict = _drained(call, sent) if sent else self._dropped(call)
+        verdict = self._drained(call, sent) if sent else self._dropped(call)
         rule = ending.rule or (sent.rule if sent else None)
         verdict = replace(verdict, listener=link.listener.name, conn=link.id, rule=rule)
         verdict = self._verdicts.set(link.id, self._graded(call, verdict))
@@ -119,10 +126,11 @@ class Cuts(Detector):
                 )
                 found = f"a probe then found {'another member' if other_member else 'no server'} there"
                 verdict = replace(cuts.verdict, summary=sentence(summary), evidence=[*cuts.verdict.evidence[:3], found])
-                yield replace(verdict, cause=CONNECTION_CUT, confidence="certain", count=0, is_news=True)
+                yield replace(verdict, cause=CONNECTION_CUT, confidence="certain", candidates=(), count=0, is_news=True)
         elif cuts.verdict.key == "dropped" and facts.served_right_after(cuts.at, seen.at):
             evidence = [*cuts.verdict.evidence, "the upstream answered a probe right afterwards, so it did not restart"]
-            cuts.verdict = replace(cuts.verdict, evidence=evidence, severity=None, count=0)
+            others = [one for one in cuts.verdict.candidates or CONNECTION_CUT.rivals if one.cause != DRAINED.name]
+            cuts.verdict = replace(cuts.verdict, evidence=evidence, severity=None, count=0, candidates=others)
             yield cuts.verdict
 
     def _saw_restart(self, listener: str) -> None:
@@ -148,11 +156,11 @@ class Cuts(Detector):
         unheard = call.at - link.upstream.last_byte_at
         if how == "reset" and unheard >= _FORGOTTEN_FLOW and link.silence_before_close < 1:
             summary += f", as soon as the client wrote after {format_duration(unheard)} of silence"
-            return IDLE_CUT.seen(summary, evidence, key="forgotten")
+            return IDLE_CUT.seen(summary, evidence, "possible", key="forgotten")
         idle = link.silence_before_close if call.ending.how == "cut" else call.idle
         timer = self._timers.add(link.listener.name, {"idle": idle, "age": call.at - link.opened_at}, call.at)
         if timer is None:
-            return CONNECTION_CUT.seen(summary, evidence, "certain", key="dropped", severity="info")
+            return CONNECTION_CUT.seen(summary, evidence, "possible", key="dropped", severity="info")
         seconds = format_duration(round(timer.seconds, 1))
         summary += f", after {seconds} of silence" if timer.clock == "idle" else f", at the age of {seconds}"
         if timer.is_confirmed:
@@ -160,10 +168,36 @@ class Cuts(Detector):
         else:
             evidence.append("that value suggests a timer, but a restart would look the same")
         cause = IDLE_CUT if timer.clock == "idle" else CONNECTION_CUT
-        return cause.seen(summary, evidence, key="dropped", severity=None if timer.is_confirmed else "info")
+        verdict = cause.seen(summary, evidence, key="dropped")
+        if not timer.is_confirmed:
+            candidates = [rival(cause, "a timer ended it", "see whether the next is cut at the same value"), _RESTART]
+            verdict = replace(verdict, severity="info", confidence="possible", candidates=candidates)
+        clocks = {f"connection-{clock}": timer.seconds for clock in timer.clocks}
+        return self.desk.pin(verdict, link, call, around(clocks))
+
+    def _drained(self, call: Failed, sent: SentGoaway) -> Verdict:
+        """A server that drains its connections at the same age or silence each time is not restarting."""
+        link, verdict = call.link, _drain(call, sent)
+        if verdict.cause is RETIRED:
+            carried = (sent.last_stream + 1) // 2
+            return self.desk.pin(verdict, link, call, {"calls": (carried - 1, carried + 1)})
+        readings = {"connection-age": sent.at - link.opened_at, "connection-idle": sent.at - call.at + call.idle}
+        timer = self._timers.add((link.listener.name, "drain"), readings, call.at)
+        if verdict.cause is DRAINED and timer is not None and timer.is_confirmed:
+            summary = (
+                f"{call.sender} sends GOAWAY {MEASURES[timer.clock].tell(timer.seconds)} on "
+                f"each connection, and cut {call.method}"
+            )
+            evidence = [f"the same on {timer.occasions} separate occasions, which marks a timer", *verdict.evidence]
+            verdict = RECYCLED.seen(summary, evidence)
+        if verdict.cause is not RECYCLED:
+            return verdict
+        return self.desk.pin(
+            verdict, link, call, around({name: readings[name] for name in (timer.clocks if timer else readings)})
+        )
 
 
-def _drained(call: Failed, sent: SentGoaway) -> Verdict:
+def _drain(call: Failed, sent: SentGoaway) -> Verdict:
     evidence = [goaway_line(call.link, sent), *call.lines()]
     if call.ending.how == "goaway":
         summary = f"retired a connection after {(sent.last_stream + 1) // 2} calls, and refused those on their way"

@@ -7,8 +7,8 @@ from itertools import pairwise
 
 from h2scope.diagnosis.calls.sizes import LARGE_HEADERS, METADATA_TOO_LARGE
 from h2scope.diagnosis.calls.violations import ACCUSING_CODES
-from h2scope.diagnosis.cause import Cause, Kind
-from h2scope.diagnosis.signs import Sign
+from h2scope.diagnosis.cause import Cause, Kind, rival
+from h2scope.diagnosis.signs import Sign, pattern_of
 from h2scope.events import Sender
 from h2scope.state.observations import SeenLink, SentGoaway
 from h2scope.state.units import counted, format_duration
@@ -39,6 +39,10 @@ class Dismissal:
         return f" every {format_duration(round(gaps[len(gaps) // 2], 2))}" if gaps else ""
 
     @property
+    def aside(self) -> str:
+        return self.pace and f": the client sends them{self.pace}"
+
+    @property
     def matters(self) -> bool:
         return bool(self.sent.open_streams or self.sent.rule)
 
@@ -51,19 +55,25 @@ def goaway_line(link: SeenLink, sent: SentGoaway) -> str:
     return f"{sent}, last stream {sent.last_stream}, {age} into the connection; open streams: {sent.open_streams}"
 
 
+def dismisses(code: str, *saying: str) -> Sign[Dismissal]:
+    """The upstream sent GOAWAY with this error code, and with one of these in its debug text."""
+    number, words = codes.ERROR_NAMES.index(code), pattern_of(saying)
+    looks = f"GOAWAY {code} " + " or ".join(f"`{text}`" for text in saying)
+    return Sign(
+        Dismissal,
+        lambda seen: seen.by == "upstream" and seen.sent.code == number and words.search(seen.sent.debug),
+        saying,
+        looks=looks.strip(),
+    )
+
+
 def _over_pings(seen: Dismissal) -> bool:
     return "too_many_pings" in seen.sent.debug.lower().replace(" ", "_")
 
 
-def _too_many_pings(seen: Dismissal) -> str:
-    if seen.sent.rule:
-        return f"h2scope ended the connection with {seen.sent}, as a server does when a client sends too many PINGs"
-    return f"the client sends keepalive PINGs{seen.pace}, more often than {seen.sender} allows"
-
-
 def _ping_evidence(seen: Dismissal) -> list[str]:
     pings = f"the latest {counted(len(seen.ping_times), 'keepalive PING')} came{seen.pace or ' before it'}"
-    return seen.lines() if seen.sent.rule else [*seen.lines(), pings]
+    return [*seen.lines(), *[pings] * bool(seen.ping_times)]
 
 
 def _over_resets(seen: Dismissal) -> object:
@@ -84,29 +94,33 @@ def _is_other(seen: Dismissal) -> bool:
 # fmt: off
 TOO_MANY_PINGS = Kind("too-many-pings", "error",
     "The server ended the connection with GOAWAY `too_many_pings`. The finding gives the client's interval.",
-    "Raise the client's keepalive time ({keepalive-time}), or lower the server's floor ({ping-floor}; gRPC's default "
-    "is 5 minutes).",
+    "Raise the client's keepalive time ({keepalive-time}), or lower the server's floor ({ping-floor}). gRPC's default "
+    "floor is 5 minutes.",
     when=Sign(Dismissal, lambda seen: _over_pings(seen) and seen.matters), evidence=_ping_evidence,
-    confidence="certain", summary=_too_many_pings)
+    confidence="certain", measures=["pings"],
+    summary="{sender} ended the connection with {sent}, for keepalive PINGs that come too often{aside}")
 CONNECTION_CUT = Kind("connection-cut", "warning",
     "A connection ended under open calls. It is `info` while it may be a restart or a reload. It is a `warning` the "
     "fourth time with no restart seen, when it repeats at one silence or age, or if the upstream still answers a "
     "probe.",
     "If the server did not restart or crash just then, look for a load balancer, sidecar or firewall that ends "
-    "connections. Clients must resume their streams either way.")
+    "connections. Clients must resume their streams either way.", rivals=[
+        rival("restart-or-reload", "the server restarted or crashed", "look at its uptime"),
+        rival("connection-cut", "a balancer, sidecar or firewall ended the connection", "read its log at this time"),
+        rival("connection-dropped-by-server", "the server dropped only this connection", "read its log at this time")])
 ROWS = [
     Cause("pings-without-calls", TOO_MANY_PINGS,
-        "Turn off PINGs without calls in the client ({idle-pings:, }). {never-idle-pings}",
+        "Turn off PINGs without calls in the client ({idle-pings}). {never-idle-pings}",
         when=Sign(Dismissal, _over_pings), evidence=_ping_evidence, confidence="certain", key="idle",
         summary="the client sends keepalive PINGs{pace} with no call open, which {sender} does not allow"),
     Cause("metadata-over-proxy-buffer", METADATA_TOO_LARGE,
         "Shrink the metadata (often a token), or raise the proxy's buffer ({header-buffer}).",
         when=Sign(Dismissal, lambda seen: seen.by == "upstream" and seen.largest_head >= LARGE_HEADERS),
         summary="{sender} ended the whole connection on getting {largest_head:size} of request headers",
-        evidence=["that is their size on the wire"]),
+        evidence=["that is their size on the wire"], measures=["request-headers"]),
     Cause("too-many-resets", CONNECTION_CUT,
         "A flood guard was tripped, perhaps by honest cancels. Cancel less often, or raise the limit ({reset-budget}).",
-        when=Sign(Dismissal, _over_resets), evidence=_reset_evidence, key="resets",
+        when=Sign(Dismissal, _over_resets), evidence=_reset_evidence, key="resets", measures=["resets"],
         summary="{sender} ended the connection because it carried too many stream resets"),
 ]
 SHED = Cause("goaway-calm", CONNECTION_CUT,

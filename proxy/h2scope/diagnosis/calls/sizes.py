@@ -1,6 +1,6 @@
 """Messages and metadata that were too large for their receiver."""
 
-from h2scope.diagnosis.cause import Cause, Kind
+from h2scope.diagnosis.cause import Cause, Kind, rival
 from h2scope.diagnosis.signs import Sign, ends, said
 from h2scope.state.limits import KIB, MIB
 from h2scope.state.observations import Ended, Failed
@@ -25,14 +25,14 @@ def _with_limit(call: Failed) -> list[str]:
 
 
 def _refused_request(call: Failed) -> str:
-    size = f" of {format_size(call.request.message_size)}" if call.request.message_size else ""
+    sent = call.request.message_size or call.request.bytes * call.request.ended
+    size = f" of {format_size(sent)}" if sent else ""
     return f"{call.sender} refused a request{size} to {call.method} as too large"
 
 
 def _large_answer(call: Failed) -> str:
-    sender = call.sender if call.ending.by == "proxy" else call.link.server
     return (
-        f"{sender} answered {call.method} with {format_size(call.response.header_bytes)} of headers or trailers, over "
+        f"{call.method} was answered with {format_size(call.response.header_bytes)} of headers or trailers, over "
         f"the {format_size(call.link.client.header_limit)} that the client accepts, so the client never sees the real "
         "status"
     )
@@ -57,25 +57,29 @@ METADATA_TOO_LARGE = Kind("metadata-too-large", "error",
     "Request headers were refused or made a proxy end the connection, or a response's trailers hide its real status.",
     "Shrink the metadata (often a token), or raise the receiver's limits ({max-metadata}). {metadata-default}")
 LARGE_TRAILERS = Cause("response-metadata-too-large", METADATA_TOO_LARGE,
-    "Shorten the server's error text or trailers, or raise the client's {max-metadata}.",
+    "Shorten the server's error text or trailers, or raise the client's limit on metadata ({accept-metadata}).",
     when=ends(also=lambda call: call.response.header_bytes > call.link.client.header_limit > 0),
     summary=_large_answer, confidence="certain", key="response")
 HEADERS_TOO_LARGE = Cause("request-metadata-too-large", METADATA_TOO_LARGE,
-    when=ends(http=[431]), summary=_HEADERS_REFUSED, evidence=_with_limit, confidence="certain")
+    when=ends(http=[431]), summary=_HEADERS_REFUSED, evidence=_with_limit, confidence="certain",
+    measures=["request-headers"])
 LARGE_HEADERS_REFUSED = Cause("large-metadata-refused", METADATA_TOO_LARGE,
-    when=ends(also=_refused_large_headers), summary=_HEADERS_REFUSED, evidence=_with_limit)
+    when=ends(also=_refused_large_headers), summary=_HEADERS_REFUSED, evidence=_with_limit,
+    measures=["request-headers"], check="make the call again with less metadata")
 
 MESSAGE_TOO_LARGE = Kind("message-too-large", "error",
     "A message was over its sender's or its receiver's limit. The finding gives the size, and says whose limit it was.",
     "Send less at once, or raise the receiver's limit ({max-request}).")
 RESPONSE_DECLINED = Cause("response-too-large", MESSAGE_TOO_LARGE,
-    "Read in pages ({page-size}), or raise the client's limit ({max-response:, }).",
+    "Read in pages ({page-size}), or raise the client's limit ({max-response}).",
     when=Sign(Ended, lambda call: _declined(call, True)), summary=_DECLINED, evidence=_ANNOUNCED, key="response")
-SMALL_RESPONSE_DECLINED = Cause("response-over-lowered-limit", RESPONSE_DECLINED, confidence="possible",
+SMALL_RESPONSE_DECLINED = Cause("response-over-lowered-limit", RESPONSE_DECLINED, confidence="possible", rivals=[
+        rival("response-over-lowered-limit", "the client has a lower limit than usual", "read the client's error"),
+        rival("reset-calm", "the client is short of memory", "see whether smaller responses fail too")],
     when=Sign(Ended, lambda call: _declined(call, False)), summary=_DECLINED, evidence=_ANNOUNCED)
 WOULD_NOT_SEND = Cause("response-over-send-limit", MESSAGE_TOO_LARGE,
-    "Read in pages, or raise the server's limit ({max-send:, }).",
+    "Read in pages, or raise the server's limit ({max-send}).",
     when=said("trying to send message…larger than max", "sent message larger than max"), key="sending",
     summary="{sender} would not send its response to {method}, which is over its own limit", confidence="certain")
 REQUEST_TOO_LARGE = Cause("request-too-large", MESSAGE_TOO_LARGE,
-    when=ends(http=[413], also=lambda call: call.grpc), summary=_refused_request, confidence="certain")
+    when=ends(http=[413]), summary=_refused_request, confidence="certain", measures=["request-message"])

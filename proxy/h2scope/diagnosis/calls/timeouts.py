@@ -2,27 +2,35 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 from h2scope.diagnosis.calls import failing
 from h2scope.diagnosis.calls.cuts import DRAINED
-from h2scope.diagnosis.cause import Cause, Kind, ProbeWish, Resolved, Verdict
+from h2scope.diagnosis.calls.spells import failure_key
+from h2scope.diagnosis.cause import Cause, Kind, Outcome, ProbeWish, Resolved, Verdict, rival
 from h2scope.diagnosis.detector import Answer, Desk, Detector, explains, sees
 from h2scope.diagnosis.facts import Probed
 from h2scope.diagnosis.judge import GATEWAY_ERRORS
+from h2scope.diagnosis.measures import CLOCKS, MEASURES, readings_of
+from h2scope.diagnosis.pinning import around
 from h2scope.diagnosis.signs import ends
 from h2scope.state import observations
-from h2scope.state.observations import AboutLink, Concluded, Ended, Failed, Observation, RuleFired, SeenLink, Tick
+from h2scope.state.observations import (
+    AboutCall,
+    AboutLink,
+    Concluded,
+    Ended,
+    Failed,
+    Observation,
+    RuleFired,
+    SeenLink,
+    Succeeded,
+    Tick,
+)
 from h2scope.state.recent import Recent
-from h2scope.state.timers import AT_ONCE, Timer, TimerSpotter
-from h2scope.state.units import format_duration
+from h2scope.state.timers import AT_ONCE, SHORTEST_TIMER, Timer, TimerSpotter
 from h2scope.wire import codes
 
-_CLOCKS = {
-    "idle": "after {} of silence",
-    "response": "after {} without a byte of response",
-    "request": "after {} without a byte from the client",
-    "age": "at the age of {}",
-}
 # A server that is stopping ends its streams and then, within this long, the connection.
 _SHUTDOWN_FOLLOWS = 0.5
 _PROBE_TAKES = 2.0
@@ -32,6 +40,7 @@ _CLIENT_HABIT = 3
 
 # A product can add its own words for it.
 SAYS_TIMEOUT = ends("http", http=[408, 504])
+_BY_CHANCE = rival(failing.RESET, "the server behind it failed just then", "read the sender's log at this time")
 # fmt: off
 STREAM_TIMEOUT = Kind("stream-timeout", "warning",
     "A stream was ended at a time that points to a timer. h2scope compares four clocks: silence both ways, silence of "
@@ -39,12 +48,16 @@ STREAM_TIMEOUT = Kind("stream-timeout", "warning",
     "comes three times, when the answer itself says that time ran out, or when a rule ended the stream. Otherwise it "
     "is `possible`, since one round value can be chance.",
     "Raise or remove the idle timeout of the proxy or load balancer on the way ({idle-timeout}), or send messages "
-    "more often than that ({heartbeat}). PINGs do not count.", refinable=True)
+    "more often than that ({heartbeat}). PINGs do not count.", rivals=[
+        rival("stream-timeout", "a timer ended it", "a timer will end the next stream at the same value"), _BY_CHANCE])
 AGE_LIMIT = Cause("stream-age-limit", STREAM_TIMEOUT,
-    "Remove the cap on a request's total time in the proxy on the way ({total-timeout}).")
+    "Remove the cap on a request's total time in the proxy on the way ({total-timeout}).", rivals=[
+        rival("stream-age-limit", "a timer ended it", "a timer will end the next stream at the same age"), _BY_CHANCE])
 TIMER_IN_FRONT = Cause("timer-in-front", STREAM_TIMEOUT,
-    "If a proxy is in front of h2scope, raise its read timeout ({read-timeout}). A second h2scope in front of it "
-    "would show its resets.", severity="info", confidence="possible", key="client")
+    "If a proxy is in front of h2scope, raise its read timeout. A second h2scope in front of it "
+    "would show its resets.", severity="info", confidence="possible", key="client", rivals=[
+        rival("timer-in-front", "a proxy in front has a timer", "run a second h2scope in front of it"),
+        rival("client-cancels", "the client cancels on a timer of its own", "look for that value in the client")])
 MISSING_TRAILERS = Kind("missing-trailers", "error",
     "A response with HTTP status 200 ended without a gRPC status. A web page answered, or a hop drops trailers.",
     "gRPC's status travels in trailers, so every hop must speak HTTP/2 and pass them on ({pass-grpc}). A proxy also "
@@ -84,21 +97,24 @@ class Timeouts(Detector):
     def explain(self, call: Failed) -> Answer:
         ending, says_so = call.ending, self.desk.rows.shows(SAYS_TIMEOUT, call)
         just_stopped = ending.how == "end_stream" and call.content_type.startswith("application/grpc")
-        if ending.by == "client" or not (
-            just_stopped or says_so or (ending.how == "rst_stream" and not call.at_deadline)
-        ):
+        is_abrupt = just_stopped or says_so or (ending.how == "rst_stream" and not call.at_deadline)
+        if ending.by == "client" or not (is_abrupt or (not call.at_deadline and self._is_timer_of_product(call))):
             return None
         may_be_timed = ending.by != "proxy" or self._is_timed.get(ending.rule) or says_so
-        verdict = self._timed_out(call, says_so) if may_be_timed else None
-        if verdict is not None and verdict.confidence == "likely":
-            # The first of these resets may have had no explanation yet.
-            return [verdict, Resolved(failing.FAILING_CALLS, key=failing.failure_key(call, failing.RESET))]
+        verdict, is_timer = self._timed_out(call, says_so) if may_be_timed else (None, False)
+        if verdict is not None and is_timer:
+            # The first of these may have had no explanation yet.
+            key = failure_key(call, self.desk.rows.closest(failing.FAILING_CALLS, call)[0])
+            why = "these calls end at the same time, which is a timer"
+            return [verdict, Resolved(failing.FAILING_CALLS, key=key, withdrawn=why)]
         if verdict is None and (just_stopped or (ending.code == codes.NO_ERROR and ending.answered)):
             summary = f"{call.sender} ended the response to {call.method} without a gRPC status"
             verdict = MISSING_TRAILERS.seen(summary, call.lines(), "certain")
-        if verdict is None:
-            return None
-        if ending.rule is not None or call.age < _TOO_YOUNG_TO_DOUBT or len(self._doubts) >= _MOST_DOUBTS:
+            return self._doubted(call, verdict)
+        return None if verdict is None else self._doubted(call, verdict)
+
+    def _doubted(self, call: Failed, verdict: Verdict) -> list[Outcome]:
+        if call.ending.rule is not None or call.age < _TOO_YOUNG_TO_DOUBT or len(self._doubts) >= _MOST_DOUBTS:
             return [verdict]
         self._doubts.append(_Doubt(call, verdict, call.link))
         wish = ProbeWish(call.link.listener.name, "a stream was ended; is the server still there?")
@@ -152,14 +168,17 @@ class Timeouts(Detector):
             else:
                 yield doubt.settled(doubt.verdict)
 
-    def _timed_out(self, call: Failed, says_so: bool) -> Verdict | None:
-        link, how = call.link, str(call.ending)
-        readings = {"idle": call.idle, "response": call.response_silence}
-        readings |= {"age": call.age} if call.request.ended else {"request": call.request_silence, "age": call.age}
+    def _is_timer_of_product(self, call: Failed) -> bool:
+        """Some timers end a call with an answer, as other causes do too."""
+        return call.age >= SHORTEST_TIMER and any(own.ends for own in self.desk.settings(call.link, call, CLOCKS))
+
+    def _timed_out(self, call: Failed, says_so: bool) -> tuple[Verdict | None, bool]:
+        """Also whether it surely is a timer, even if it is open which."""
+        link, how, readings = call.link, str(call.ending), readings_of(call, *CLOCKS)
         timer = self._timers.add((link.listener.name, how), readings, call.at)
         if timer is None and not says_so:
-            return None
-        timer = timer or Timer("response", call.response_silence, 1)
+            return None, False
+        timer = timer or Timer("response", call.response_silence, 1, tuple(readings))
         summary, evidence = f"{call.sender} ended {call.method} with {how} {_when(timer)}", call.lines()
         if timer.clock == "age" and call.age - call.idle >= AT_ONCE:
             summary += ", though it was not idle"
@@ -167,18 +186,31 @@ class Timeouts(Detector):
             evidence.insert(0, f"the same on {timer.occasions} separate occasions, which marks a timer")
         elif not says_so:
             summary += ", which looks like a timer"
-            evidence.append("a timer will end the next stream at the same value; a failing backend will not")
         pinged_at = max(link.client.ping_times, default=0.0)
         if call.at - timer.seconds < pinged_at <= link.client.ping_answered_at and timer.clock != "age":
             evidence.append("PINGs were answered meanwhile, so keepalive does not hold this timer off")
-        cause = self.desk.rows.refined(STREAM_TIMEOUT, call)
-        cause = AGE_LIMIT if cause is STREAM_TIMEOUT and timer.clock == "age" else cause
+        cause = AGE_LIMIT if timer.clock == "age" else STREAM_TIMEOUT
         is_likely = timer.is_confirmed or says_so or call.ending.rule
         # It cannot recur sooner than it takes to run out.
-        return cause.seen(
+        verdict = cause.seen(
             summary, evidence, "likely" if is_likely else "possible", key=how, lasts=max(300, timer.seconds * 3)
+        )
+        # One that is confirmed may be for some calls only, and it is seen to be gone when it stops recurring.
+        verdict = verdict if is_likely else replace(verdict, disproof=partial(_outlived, call.route, timer))
+        return self.desk.pin(verdict, link, call, around({clock: readings[clock] for clock in timer.clocks})), bool(
+            is_likely
         )
 
 
+def _outlived(route: str, timer: Timer, call: AboutCall) -> str | None:
+    readings = readings_of(call, *CLOCKS)
+    if isinstance(call, Succeeded) and call.request.messages <= 1 and call.response.messages <= 1:
+        readings |= dict.fromkeys(("idle", "response"), call.age)  # all of its time was spent waiting for the reply
+    if call.route != route or any(readings.get(clock, 0) < timer.seconds * 1.2 + 0.5 for clock in timer.clocks):
+        return None
+    lived = MEASURES[timer.clock].tell(readings[timer.clock])
+    return f"another call of {route} was still alive {lived}, so there is no such timer"
+
+
 def _when(timer: Timer) -> str:
-    return _CLOCKS[timer.clock].format(format_duration(round(timer.seconds, 1)))
+    return MEASURES[timer.clock].tell(timer.seconds)

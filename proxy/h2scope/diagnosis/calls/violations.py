@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from h2scope.diagnosis.cause import Cause, Kind, Verdict
+from h2scope.diagnosis.cause import Cause, Kind, Verdict, rival
 from h2scope.diagnosis.detector import Answer, Desk, Detector, explains, sees
 from h2scope.diagnosis.signs import Sign
-from h2scope.events import Sender
+from h2scope.events import Candidate, Sender
 from h2scope.state.observations import AboutLink, Closed, Failed, SeenLink, SeenPeer, StillOpen
 from h2scope.state.recent import Recent
 from h2scope.state.timers import SHORTEST_TIMER
 from h2scope.wire import codes
+from h2scope.wire.flaws import Flaw
 
 ACCUSING_CODES = (codes.PROTOCOL_ERROR, codes.FLOW_CONTROL_ERROR, codes.FRAME_SIZE_ERROR, codes.COMPRESSION_ERROR)
-_CONNECTION_HEADERS = (b"connection", b"keep-alive", b"proxy-connection", b"transfer-encoding", b"upgrade")
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,7 @@ class Accusation:
     frame: str
     code: int
     # Of the request that it is about; for a whole connection, of the latest.
-    authority: str
-    header_names: Sequence[bytes]
+    flaws: Sequence[Flaw]
     evidence: list[str]
 
     @property
@@ -41,11 +40,6 @@ class Accusation:
     def blames_request(self) -> bool:
         return self.by != "client" and self.code == codes.PROTOCOL_ERROR
 
-    @property
-    def forbidden_header(self) -> str:
-        bad = (name for name in self.header_names if name in _CONNECTION_HEADERS or name != name.lower())
-        return next(bad, b"")[:64].decode("ascii", "replace")
-
     def lines(self) -> list[str]:
         return self.evidence
 
@@ -54,19 +48,24 @@ def _broke(link: SeenLink, peer: SeenPeer) -> str:
     return f"{link.name_of(peer.side)} broke the rules of HTTP/2: {peer.violation}"
 
 
-def _with_candidates(seen: Accusation) -> list[str]:
-    candidates = [f"a bug in the {seen.accused.side}", "a fault further on, passed along in this form"]
-    table = (seen.link.client if seen.by == "client" else seen.link.upstream).settings.get(
-        codes.HEADER_TABLE_SIZE, 4096
-    )
+def _suspects(seen: Accusation) -> list[Candidate]:
+    side, accuser = seen.accused.side, seen.link.client if seen.by == "client" else seen.link.upstream
+    candidates = [
+        rival("violation-alleged", f"the {side} has a bug that h2scope does not check for", "read the accuser's log"),
+        rival("hop-fault", "a fault further on is passed along in this form", "run a second h2scope behind the hop"),
+    ]
+    table = accuser.settings.get(codes.HEADER_TABLE_SIZE, 4096)
     if seen.code == codes.COMPRESSION_ERROR and table < 4096:
-        candidates.insert(0, f"the {seen.accused.side} ignored the header table size of {table} bytes")
-    return [*seen.evidence, *(f"candidate: {candidate}" for candidate in candidates)]
+        ignored = f"the {side} ignored the header table size of {table} bytes"
+        candidates.insert(0, rival("header-table-ignored", ignored, "set the table's size back to 4096"))
+    return candidates
 
 
 # fmt: off
 PROTOCOL_VIOLATION = Kind("protocol-violation", "error",
-    "One side broke the rules of HTTP/2. This is only `possible` if the other side says so and h2scope did not see it.",
+    "One side broke the rules of HTTP/2, or a request that was refused breaks those of gRPC. This is only `possible` "
+    "if "
+    "the other side says so and h2scope did not see it.",
     "Upgrade the HTTP/2 library or the proxy on the side named. A second h2scope on the far side of a hop shows "
     "whether the hop made it.")
 ROWS = [
@@ -74,19 +73,10 @@ ROWS = [
         when=Sign(Accusation, lambda seen: seen.accused.violation), summary=lambda seen: _broke(seen.link,
         seen.accused),
         evidence=["the {by} answered with {frame}"]),
-    Cause("authority-is-a-path", PROTOCOL_VIOLATION,
-        "Set the client's authority to a host name, such as localhost ({authority}).",
-        when=Sign(Accusation, lambda seen: seen.blames_request and {"/", "%"} & set(seen.authority)), key="authority",
-        summary="{accuser} rejects the client's :authority, which is a path and not a host name",
-        evidence=[":authority is {authority}"]),
-    Cause("forbidden-header", PROTOCOL_VIOLATION, key="header",
-        when=Sign(Accusation, lambda seen: seen.blames_request and seen.forbidden_header),
-        summary="{accuser} rejects the client's header `{forbidden_header}`, which HTTP/2 forbids"),
-    Cause("violation-alleged", PROTOCOL_VIOLATION, confidence="possible", key="{by} {frame}",
-        when=Sign(Accusation, bool), evidence=_with_candidates,
-        summary=lambda seen: f"{seen.accuser} sent {seen.frame}, which blames the {seen.accused.side}; h2scope saw no "
-        "fault on this leg"),
 ]
+ALLEGED = Cause("violation-alleged", PROTOCOL_VIOLATION,
+    "Read the log of the side that sent it, which says what it objects to. A second h2scope on the far side of a hop "
+    "shows whether the hop made it.", confidence="possible", is_fallback=True)
 # fmt: on
 
 
@@ -100,12 +90,17 @@ class Violations(Detector):
         ending = call.ending
         if ending.how != "rst_stream" or ending.code not in ACCUSING_CODES:
             return None
-        seen = Accusation(
-            call.link, ending.by, str(ending), ending.code, call.authority, call.header_names, call.lines()
-        )
+        seen = Accusation(call.link, ending.by, str(ending), ending.code, call.flaws, call.lines())
         # Some proxies' timers say PROTOCOL_ERROR too.
         is_prompt = call.age < SHORTEST_TIMER or (seen.accused.violation and call.idle < 1)
         return self.desk.ask(seen) if is_prompt or ending.code != codes.PROTOCOL_ERROR else None
+
+    @explains(Accusation)
+    def alleged(self, seen: Accusation) -> Answer:
+        summary = (
+            f"{seen.accuser} sent {seen.frame}, which blames the {seen.accused.side}; h2scope saw no fault on this leg"
+        )
+        return [ALLEGED.seen(summary, seen.evidence, key=f"{seen.by} {seen.frame}", candidates=_suspects(seen))]
 
     @sees(StillOpen, Closed)
     def witnessed(self, seen: AboutLink) -> list[Verdict]:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from h2scope.diagnosis.detector import Desk
 from h2scope.diagnosis.facts import ProbeFacts
+from h2scope.events import Candidate
 from h2scope.state.observations import SeenLink
 from h2scope.state.units import format_duration, format_size
 from h2scope.wire import codes
@@ -27,13 +28,10 @@ class Case:
         self.wants_probe = True
         return self._facts
 
-    def left_open(self, *candidates: str) -> list[str]:
+    def left_open(self) -> str:
+        """For the evidence of a verdict that has candidates."""
         tried = "a probe did not settle it" if self.desk.may_probe and self.wants_probe else "nothing was probed"
-        advice = f"`h2scope probe {self.link.listener.upstream}` tells these apart"
-        return [
-            *(f"candidate: {candidate}" for candidate in candidates),
-            tried if self._facts else f"{tried}; {advice}",
-        ]
+        return tried if self._facts else f"{tried}; `h2scope probe {self.link.listener.upstream}` may"
 
     def exchange(self) -> list[str]:
         link = self.link
@@ -53,7 +51,7 @@ class MutePort(NamedTuple):
     case: Case
     evidence: list[str]
     # A system that does not claim it may add itself here.
-    candidates: list[str]
+    candidates: list[Candidate]
 
 
 def closed_mutely(link: SeenLink) -> bool:
@@ -75,6 +73,10 @@ def turned_away(link: SeenLink) -> bool:
     )
 
 
+def wants_https(link: SeenLink) -> bool:
+    return link.client.speaks == "http1" and b"\r\n\r\nClient sent an HTTP request" in link.upstream.opening
+
+
 def choked_on_proxy_header(link: SeenLink) -> bool:
     upstream = link.upstream
     if not link.prefixes or not link.prefixes[0].startswith("proxy-"):
@@ -92,5 +94,5 @@ def never_opened(link: SeenLink) -> bool:
     """What became of its calls is then no news."""
     unanswered = link.upstream.speaks != link.client.speaks and (link.upstream.bytes > 0 or link.closed_by != "client")
     return (unanswered and link.closed_by is not None and link.closed_by != "proxy") or (
-        turned_away(link) or choked_on_proxy_header(link)
+        turned_away(link) or wants_https(link) or choked_on_proxy_header(link)
     )

@@ -5,6 +5,7 @@ from dataclasses import replace
 from h2scope.diagnosis import certificates
 from h2scope.diagnosis.cause import Verdict
 from h2scope.diagnosis.judge import judge_alert, judge_port
+from h2scope.diagnosis.openings import suspects
 from h2scope.diagnosis.openings.case import PROMPT, Case
 from h2scope.diagnosis.tls import (
     ALPN_MISMATCH,
@@ -98,15 +99,15 @@ def gave_up_on_certificate(
     if certificate:
         evidence.append("its dates and names look right, which leaves its issuer")
     else:
-        evidence += case.left_open("an unknown CA", "a name that is not in the certificate", "an expired certificate")
-    if finished and not alerted:
-        evidence.append("a health check that only shakes hands looks the same")
+        evidence.append(case.left_open())
     summary = f"the client left on seeing the certificate of {server}; it may not trust it"
     severity: Severity | None = "info" if finished and not alerted else None
     confidence: Confidence = (
         "likely" if certificate and (alerted or tls.turns[2:3] == [_ALERT_AFTER_HELLO]) else "possible"
     )
-    return CERT_UNTRUSTED.seen(summary, evidence, confidence, key=key, severity=severity)
+    others = [suspects.HEALTH_CHECK] if certificate else [suspects.WRONG_NAME, suspects.EXPIRED]
+    candidates = [suspects.UNKNOWN_CA, *others] if confidence == "possible" else []
+    return CERT_UNTRUSTED.seen(summary, evidence, confidence, key=key, severity=severity, candidates=candidates)
 
 
 def _name_not_covered(case: Case, tls: TlsFacts, certificate: Certificate) -> str | None:
@@ -129,10 +130,10 @@ def _refused_after_handshake(case: Case, tls: TlsFacts) -> Verdict | None:
     # A port check that shakes hands and says goodbye is answered with a record of that size too.
     severity: Severity | None = None if is_private or tls.alpn_offered else "info"
     if facts is None or facts.handshake is None or not facts.speaks_tls or is_private:
-        summary = f"{case.server} closed right after the TLS handshake, perhaps over the client's certificate"
-        other = "it does not serve this type of RPC" if is_private else "it was shutting down"
-        evidence += case.left_open("it requires a client certificate, or another one", other)
-        return CLIENT_CERT_REJECTED.seen(summary, evidence, "possible", severity=severity)
+        summary = f"{case.server} gave up right after the TLS handshake, perhaps over the client's certificate"
+        candidates = [suspects.CLIENT_CERTIFICATE, suspects.UNSERVED_TYPE if is_private else suspects.RESTARTING]
+        evidence.append(case.left_open())
+        return CLIENT_CERT_REJECTED.seen(summary, evidence, "possible", severity=severity, candidates=candidates)
     if not facts.handshake.demands_certificate and not certificates.refuses_client_certificate(facts.handshake.tls):
         return None
     summary = f"{case.server} requires a client certificate, and refused the client's, or the lack of one"

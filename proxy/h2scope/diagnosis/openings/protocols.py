@@ -6,8 +6,18 @@ from h2scope.diagnosis.calls import violations
 from h2scope.diagnosis.calls.goaways import CONNECTION_CUT
 from h2scope.diagnosis.cause import Cause, Verdict
 from h2scope.diagnosis.checklist import identity
+from h2scope.diagnosis.crowds import Crowds
 from h2scope.diagnosis.judge import judge_port
-from h2scope.diagnosis.openings.case import PROMPT, Case, MutePort, choked_on_proxy_header, closed_mutely, turned_away
+from h2scope.diagnosis.openings import suspects
+from h2scope.diagnosis.openings.case import (
+    PROMPT,
+    Case,
+    MutePort,
+    choked_on_proxy_header,
+    closed_mutely,
+    turned_away,
+    wants_https,
+)
 from h2scope.diagnosis.reaching import (
     CLOSES_MUTELY,
     HTTP1_CLIENT,
@@ -17,6 +27,7 @@ from h2scope.diagnosis.reaching import (
     PROXY_PROTOCOL,
 )
 from h2scope.diagnosis.tls import PERHAPS_A_PLAIN_PORT, PERHAPS_A_TLS_PORT, PLAINTEXT_TO_TLS, TLS_TO_PLAINTEXT
+from h2scope.events import Candidate
 from h2scope.state.units import format_duration
 from h2scope.wire.first_bytes import PLAIN_PROTOCOLS
 
@@ -24,8 +35,12 @@ from h2scope.wire.first_bytes import PLAIN_PROTOCOLS
 NEW_CONNECTION_CUT = Cause("new-connection-closed", CONNECTION_CUT,
     "If it repeats, check the limit on connections ({connection-limit}). All of h2scope's clients share its address.",
     severity="info", confidence="possible", key="new")
+GRPC_WEB_CLIENT = Cause("grpc-web-at-grpc-port", NOT_GRPC,
+    "This port serves plain gRPC. Put a gRPC-Web gateway in front of it, or use a plain gRPC client.", key="web")
+DOWNGRADED = Cause("downgraded-to-http1", NOT_GRPC,
+    "gRPC needs HTTP/2 all the way. Make the proxy in front pass these calls on as gRPC, and not as HTTP/1.",
+    key="downgraded")
 # fmt: on
-_DEAD_BACKEND = "a TCP proxy or sidecar whose own backend is down"
 
 
 def explain_proxy_header(case: Case) -> Verdict | None:
@@ -43,15 +58,19 @@ def explain_proxy_header(case: Case) -> Verdict | None:
         return _as_probed(case, evidence)
     if facts is not None:
         summary = f"{case.server} rejects how the client opens HTTP/2; the cause is open"
-        return violations.PROTOCOL_VIOLATION.seen(summary, [*evidence, "a PROXY header does not cure it"], "possible")
+        return violations.PROTOCOL_VIOLATION.seen(
+            summary,
+            [*evidence, "a PROXY header does not cure it"],
+            candidates=[suspects.BAD_OPENING, suspects.RESTARTING],
+        )
     summary = f"{case.server} rejects a valid HTTP/2 preface, perhaps for want of a PROXY protocol header"
-    candidates = case.left_open("it requires a PROXY header", "it dislikes the client's SETTINGS or first request")
-    return NO_PROXY_HEADER.seen(summary, [*evidence, *candidates], "possible")
+    candidates = [suspects.PROXY_HEADER, suspects.BAD_OPENING]
+    return NO_PROXY_HEADER.seen(summary, [*evidence, case.left_open()], "possible", candidates=candidates)
 
 
 def explain_wrong_answer(case: Case) -> Verdict | None:
     client, upstream = case.link.client, case.link.upstream
-    if client.speaks == "http1" and b"\r\n\r\nClient sent an HTTP request" in upstream.opening:
+    if wants_https(case.link):
         evidence = ["it answered 400 `Client sent an HTTP request to an HTTPS server`", *case.exchange()]
         return _plaintext_to_tls(case, evidence)
     if client.speaks in ("", "opaque", upstream.speaks) or not upstream.speaks:
@@ -67,6 +86,9 @@ def explain_wrong_answer(case: Case) -> Verdict | None:
         return _plaintext_to_tls(case, evidence)
     if client.speaks == "http1":
         summary = f"a client spoke HTTP/1 to {case.server}, which answers in {answer}"
+        if client.content_type.startswith("application/grpc"):
+            cause = GRPC_WEB_CLIENT if client.content_type.startswith("application/grpc-web") else DOWNGRADED
+            return cause.seen(f"{summary}; it sent {client.content_type}", evidence, "certain")
         return HTTP1_CLIENT.seen(summary, evidence, "certain")
     return _as_probed(case, evidence) or _not_http2(case, evidence)
 
@@ -79,16 +101,17 @@ def explain_mute_close(case: Case) -> Verdict | None:
     waited = link.closed_at - max(link.opened_at, link.client.first_byte_at)
     if waited >= PROMPT or (not link.client.speaks and waited >= 1) or link.protocol == "opaque":
         return None  # a timer, or a protocol whose manners we do not know
+    if limit := case.desk.detector(Crowds).limit(link.listener.name, link.opened_at, True, link):
+        return limit
     if verdict := _as_probed(case, evidence):
         return verdict
     if (facts := case.probe()) is not None and (facts.answers or facts.speaks_tls or facts.is_private):
         return _hung_up_on_this_client(case, evidence)
     if link.protocol in case.answered or not link.client.speaks:
         summary = f"{case.server} accepts connections and closes them without a byte; the cause is open"
-        candidates = case.left_open("it is restarting", _DEAD_BACKEND, "a limit on connections", "its TLS changed")
-        return CLOSES_MUTELY.seen(summary, [*evidence, *candidates])
+        return CLOSES_MUTELY.seen(summary, [*evidence, case.left_open()])
     summary = f"{case.server} hangs up on {case.spoken} without a byte; the cause is open"
-    ports: list[str] = []
+    ports: list[Candidate] = []
     if guesses := case.desk.verdicts(MutePort(case, evidence, ports)):
         return guesses[0]
     is_tls = link.client.speaks == "tls"
@@ -97,9 +120,9 @@ def explain_mute_close(case: Case) -> Verdict | None:
             f"{case.server} hangs up on {case.spoken}, but answers {PLAIN_PROTOCOLS[min(other)].spoken} from others"
         )
         return (TLS_TO_PLAINTEXT if is_tls else PLAINTEXT_TO_TLS).seen(summary, evidence)
-    first = "a plaintext port" if is_tls else "a TLS port"
-    evidence += case.left_open(first, _DEAD_BACKEND, *ports, "a port that requires a PROXY header")
-    return (PERHAPS_A_PLAIN_PORT if is_tls else PERHAPS_A_TLS_PORT).seen(summary, evidence)
+    cause, first = (PERHAPS_A_PLAIN_PORT, suspects.PLAIN_PORT) if is_tls else (PERHAPS_A_TLS_PORT, suspects.TLS_PORT)
+    candidates = [first, suspects.DEAD_BACKEND, *ports, suspects.PROXY_HEADER]
+    return cause.seen(summary, [*evidence, case.left_open()], candidates=candidates)
 
 
 def _as_probed(case: Case, evidence: list[str]) -> Verdict | None:
@@ -121,12 +144,15 @@ def _plaintext_to_tls(case: Case, evidence: list[str]) -> Verdict:
 
 def _not_http2(case: Case, evidence: list[str]) -> Verdict:
     facts = case.probe()
+    candidates = [suspects.WRONG_PORT, suspects.TLS_PORT] if facts is None else []
     if facts is None:
-        evidence += case.left_open("the wrong port", "HTTP/2 is not enabled there", "a TLS port, such as nginx's")
+        evidence.append(case.left_open())
     elif what := identity(facts):
         evidence.append(f"a probe found {what}")
     summary = f"{case.server} does not answer in HTTP/2, so it cannot carry gRPC"
-    return ((facts and facts.survey and facts.survey.not_grpc) or NOT_GRPC).seen(summary, evidence, "certain")
+    return ((facts and facts.survey and facts.survey.not_grpc) or NOT_GRPC).seen(
+        summary, evidence, "certain", candidates=candidates
+    )
 
 
 def _hung_up_on_this_client(case: Case, evidence: list[str]) -> Verdict:
@@ -135,5 +161,5 @@ def _hung_up_on_this_client(case: Case, evidence: list[str]) -> Verdict:
         return _not_http2(case, evidence)
     took = format_duration(link.closed_at - link.opened_at)
     summary = f"{case.server} closed a new connection after {took} without a byte, though it answers a probe"
-    candidates = case.left_open("a limit on connections from one address", "it was restarting", "a flaky backend")
-    return NEW_CONNECTION_CUT.seen(summary, [*evidence, *candidates])
+    candidates = [suspects.TOO_MANY, suspects.RESTARTING, suspects.DEAD_BACKEND]
+    return NEW_CONNECTION_CUT.seen(summary, evidence, candidates=candidates)

@@ -7,6 +7,7 @@ from msgspec.structs import replace as replace_record
 from h2scope.diagnosis import certificates
 from h2scope.diagnosis.cause import Verdict
 from h2scope.diagnosis.judge import judge_alert, judge_port
+from h2scope.diagnosis.openings import suspects
 from h2scope.diagnosis.openings.case import PROMPT, Case
 from h2scope.diagnosis.openings.passthrough import gave_up_on_certificate, no_alpn
 from h2scope.diagnosis.reaching import CLOSES_MUTELY, NO_UPSTREAM_TLS, PROXY_PROTOCOL
@@ -130,7 +131,8 @@ def _no_handshake(case: Case, tls: TlsFacts) -> Verdict | None:
         summary = f"h2scope was told to speak TLS to {case.server}, which speaks plaintext"
         return NO_UPSTREAM_TLS.seen(summary, evidence, "certain")
     summary = f"{case.server} does not answer h2scope's TLS hello; the cause is open"
-    evidence += case.left_open("a plaintext port", "it is restarting or stopped", "a proxy whose backend is down")
+    evidence.append(case.left_open())
     if case.answered or link.closed_at - link.opened_at >= PROMPT:
         return CLOSES_MUTELY.seen(summary, evidence)
-    return OWN_TLS_TO_PLAINTEXT.seen(summary, evidence, "possible")
+    candidates = [suspects.PLAIN_PORT, suspects.RESTARTING, suspects.DEAD_BACKEND]
+    return OWN_TLS_TO_PLAINTEXT.seen(summary, evidence, "possible", candidates=candidates)

@@ -41,7 +41,7 @@ class Visibility(Detector):
         evidence = seen.lines()
         if is_tls and tls and tls.version:
             evidence.append(f"{tls.version}; ALPN offered: {', '.join(tls.alpn_offered) or 'none'}")
-        cause = self.desk.rows.refined(NOT_INSPECTED, seen) if is_tls or link.system else UNKNOWN_PROTOCOL
+        cause = self.desk.rows.closest(NOT_INSPECTED, seen)[0] if is_tls or link.system else UNKNOWN_PROTOCOL
         return [cause.seen(f"{summary}GOAWAYs on those connections", evidence, "certain", key=said[1], lasts=math.inf)]
 
     @sees(StillOpen, Closed)

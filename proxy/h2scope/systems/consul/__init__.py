@@ -12,7 +12,7 @@ PRODUCT = System("Consul", rank=2, dialect=ConsulDialect, survey=ConsulSurvey, p
     hints={
         "connection-limit": "Consul: http_max_conns_per_client and rpc_max_conns_per_client",
         "grpc-port": "Consul on 8502",
-        "no-proxy-header": "Consul",
+        "no-proxy-header": "Consul cannot read it.",
         "rate-limit": "Consul: limits.request_limits, limits.rpc_rate",
         "trusted-ca": "Consul: ca_file",
     },

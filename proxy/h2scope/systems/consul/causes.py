@@ -2,12 +2,13 @@
 
 from h2scope.diagnosis import reaching, tls
 from h2scope.diagnosis.calls import failing
-from h2scope.diagnosis.cause import Also, Cause, Kind
+from h2scope.diagnosis.cause import Also, Cause, Kind, rival
 from h2scope.diagnosis.health import NO_LEADER
 from h2scope.diagnosis.signs import Sign, ends, said
 from h2scope.state.observations import AboutLink
 from h2scope.systems.consul.dialect import SUBSCRIBE
 
+_CAPTURE = "a capture of the servers' RPC port, read by `h2scope explain`, tells"
 # fmt: off
 RPC_PORT = Kind("consul-rpc-port", "error",
     "An ordinary client dialled Consul's server RPC port or a gossip port. From `h2scope probe` this is only `info`.",
@@ -43,9 +44,8 @@ ROWS = [
     Cause("consul-agent-cannot-stream", STREAMING_OFF, confidence="possible", key="agent",
         when=ends("http", saying=["TransientFailure"], also=lambda call: call.detail.get("blocking")),
         summary="{sender} cannot open its streaming connection to a Consul server; the cause is open",
-        evidence=lambda call: [*call.lines(), "candidate: streaming is off on the servers",
-            "candidate: an agent older than 1.9.2 that announces TLS and then sends plaintext (consul-tls-byte)",
-            "a capture of the servers' RPC port, read by `h2scope explain`, tells these apart"]),
+        rivals=[rival(STREAMING_OFF, "streaming is off on the servers", _CAPTURE),
+            rival(TLS_BYTE, "an agent older than 1.9.2 announces TLS and then sends plaintext", _CAPTURE)]),
     Cause("consul-no-servers", failing.FAILING_CALLS,
         "This agent cannot call a Consul server. `h2scope probe` on a server's RPC port (8300) shows whether it is "
         "reachable and wants TLS.",

@@ -89,7 +89,7 @@ class ConsulDialect(Dialect):
 
     def describe(self, route: Route) -> MessageReader | None:
         if route.name == SUBSCRIBE or _LONG_LIVED.match(route.name):
-            route.long_lived = True
+            route.system, route.long_lived = self.name, True
         return SubscribeReader(request_bytes=4096, response_bytes=32) if route.name == SUBSCRIBE else None
 
     def http_route(self, path: str) -> str | None:
@@ -105,6 +105,8 @@ class ConsulDialect(Dialect):
             stream.detail = {"blocking": True, "wait_s": _wait(values.get("wait", ""))}
 
     def http_response(self, link: Link, stream: Stream, answer: HttpAnswer, now: float) -> None:
+        if any(name.startswith(b"x-consul-") for name in answer.headers):
+            stream.route.is_served = True
         if answer.status >= 400 and (error := _ERRORS.search(answer.body)):
             stream.message = error[0].decode()
         if stream.detail is not None and (backend := answer.headers.get(b"x-consul-query-backend")):

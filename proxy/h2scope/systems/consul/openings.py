@@ -1,6 +1,6 @@
 """Mismatches on Consul's RPC port, where a type byte comes first."""
 
-from h2scope.diagnosis.cause import Verdict
+from h2scope.diagnosis.cause import Verdict, rival
 from h2scope.diagnosis.detector import Answer, Detector, explains
 from h2scope.diagnosis.openings.case import PROMPT, Case, MutePort, closed_mutely
 from h2scope.systems.consul import causes
@@ -13,6 +13,11 @@ _CARRIED = {"consul-grpc": "gRPC", "h2": "gRPC", "consul-snapshot": "snapshot re
 
 
 _RPC_PORT = ":8300"
+_PROBE = "`h2scope probe` on the server's RPC port tells"
+_PRIVATE_PORT = rival(causes.RPC_PORT, "it is Consul's RPC or gossip port (8300, 8301)", "`h2scope probe` tells")
+_WANTS_TLS = rival(causes.AGENT_WITHOUT_TLS, "the server has verify_incoming, and wants TLS", _PROBE)
+_TOO_MANY = rival("connection-limit", "this address is at rpc_max_conns_per_client", "read the server's log")
+_NO_STREAMING = rival(causes.STREAMING_OFF, "streaming is off on the server, or it is older than 1.9", _PROBE)
 
 
 class TypeBytes(Detector):
@@ -26,8 +31,8 @@ class TypeBytes(Detector):
         case = port.case
         if case.link.listener.upstream.endswith(_RPC_PORT) or any(name.startswith("consul-") for name in case.answered):
             summary = f"{case.server} hangs up on {case.spoken}, and looks like Consul's server RPC port"
-            return [causes.RPC_PORT.seen(summary, [*port.evidence, "the client sent no type byte", *case.left_open()])]
-        port.candidates.append("Consul's RPC or gossip port (8300, 8301)")
+            return [causes.RPC_PORT.seen(summary, [*port.evidence, "the client sent no type byte", case.left_open()])]
+        port.candidates.append(_PRIVATE_PORT)
         return None
 
 
@@ -82,9 +87,5 @@ def _refused_plaintext(case: Case) -> Verdict | None:
     if facts is not None or link.protocol in case.answered:
         return None
     summary = f"{case.server} hangs up on {case.spoken} without a byte; the cause is open"
-    candidates = ["the server has verify_incoming, and wants TLS", "this address is at rpc_max_conns_per_client"]
-    if is_grpc:
-        evidence += case.left_open("streaming is off on the server, or it is older than 1.9", *candidates)
-        return causes.STREAMING_OFF.seen(summary, evidence, "possible")
-    evidence += case.left_open(*candidates)
-    return causes.AGENT_WITHOUT_TLS.seen(summary, evidence, "possible")
+    cause, first = (causes.STREAMING_OFF, [_NO_STREAMING]) if is_grpc else (causes.AGENT_WITHOUT_TLS, [])
+    return cause.seen(summary, [*evidence, case.left_open()], "possible", candidates=[*first, _WANTS_TLS, _TOO_MANY])

@@ -64,7 +64,7 @@ class Clusters:
             return None
         cluster = self.find(link, cluster_id, now)
         member = link.notes = self.by_listener[link.listener.name] = self._find_member(link, cluster, member_id, now)
-        member.listener, link.listener.node = link.listener.name, member_id
+        member.listener, link.node, link.listener.node = link.listener.name, member_id, member_id
         if term < member.term:
             if not term or (now - member.seen_at < STRAGGLER_SECONDS and not (member.rule or stream.rule)):
                 return member

@@ -32,6 +32,8 @@ _UNREAD = (api.MAINTENANCE + "Snapshot", api.AUTH + "Authenticate")
 # These cannot succeed without a leader and a member that works. A Range can, if it is serializable.
 _NEED_RAFT = (api.KV + "Put", api.KV + "DeleteRange", api.LEASE + "LeaseGrant", api.LEASE + "LeaseRevoke")
 _REQUEST_TIMEOUT = 7.0
+# These take as long as the database is large.
+_UNHURRIED = (api.KV + "Compact", *(api.MAINTENANCE + name for name in ("Defragment", "Hash", "HashKV")))
 
 
 class EtcdDialect(Dialect):
@@ -45,7 +47,7 @@ class EtcdDialect(Dialect):
         method = route.name
         if not method.startswith(api.PACKAGES):
             return None
-        route.system, route.gives_up_after = self.name, _REQUEST_TIMEOUT
+        route.system, route.gives_up_after = self.name, 0.0 if method in _UNHURRIED else _REQUEST_TIMEOUT
         route.long_lived, route.proves_health = method in api.LONG_LIVED, method in _NEED_RAFT
         if method in _READERS:
             return _READERS[method](self.clusters)

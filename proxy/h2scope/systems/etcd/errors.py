@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
-from h2scope.diagnosis.calls.failing import FAILING_CALLS, LOGIN, USUAL_HEADER
+from h2scope.diagnosis.calls.failing import FAILING_CALLS, LOGIN
 from h2scope.diagnosis.calls.sizes import REQUEST_TOO_LARGE
 from h2scope.diagnosis.cause import Also, Cause
+from h2scope.diagnosis.samples import USUAL_HEADER
 from h2scope.diagnosis.signs import Sign, said
 
 PREFIX = "etcdserver: "

@@ -60,7 +60,7 @@ def note_response(clusters: Clusters, link: Link, stream: Stream, answer: HttpAn
         term = answer.headers.get(b"x-raft-term", b"")
         if re.fullmatch(rb"[0-9]{1,18}", term):
             clusters.note_term(link, stream, cluster, int(term), now)
-        cluster.v2_seen_at = now
+        cluster.v2_seen_at, stream.route.is_served = now, True
     if answer.status < 400:
         return
     body = _decode(answer.body)
@@ -71,7 +71,7 @@ def note_response(clusters: Clusters, link: Link, stream: Stream, answer: HttpAn
         stream.message = _text(f"health {body.health}" + (f": {body.reason}" if body.reason else ""))
     elif body.message.startswith(("etcdserver: ", "context ")):
         # The gateway's other errors can quote the request.
-        stream.message = _text(body.message)
+        stream.message, stream.route.is_served = _text(body.message), True
 
 
 def v2_error(content: bytes) -> V2Error | None:

@@ -14,7 +14,6 @@ from h2scope.systems.etcd.clusters import Clusters, freeze_member
 from h2scope.systems.etcd.errors import LEASE_NOT_FOUND
 from h2scope.systems.etcd.observations import SLACK_SECONDS, ImpossibleTtl, LeaseExpired, RunningOut, SeenLease
 from h2scope.systems.etcd.state import Cluster, KeepAliveStream, KnownLease, lease_name
-from h2scope.wire import codes
 from h2scope.wire.message import Message
 
 # etcd refuses to grant more.
@@ -100,9 +99,8 @@ class KeepAliveReader(CallReader):
         super().ended(link, stream, ending)
         carrier = _carrier_of(link, stream)
         carrier.ending = ending
-        carrier.failed = (
-            ending.by != "client" and not stream.request.ended and ending.status != codes.OK and ending.how != "unseen"
-        )
+        # Even OK is a failure while the client still means to renew.
+        carrier.failed = ending.by != "client" and not stream.request.ended and ending.how != "unseen"
 
 
 class TimeToLiveReader(CallReader):

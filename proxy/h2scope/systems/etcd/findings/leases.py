@@ -23,12 +23,13 @@ LEASE_AT_RISK = Kind("lease-at-risk", "warning",
     "When a lease runs out, its keys are deleted and its locks and elections pass to others. Mend what stops the "
     "renewals. A client should renew on a new stream, or at another member, once half the TTL has passed without an "
     "answer; if this one already has, by a way that avoids this proxy, the lease is safe.",
-    follows=SERVER_TROUBLE, needs="every packet")
+    follows=SERVER_TROUBLE, needs="every packet", is_harm=True)
 LEASE_LOST = Kind("lease-lost", "error",
     "etcd itself says that a lease that was being renewed is gone. `caused_by` names what stopped the renewals.",
     "Its keys are deleted, and any lock or leadership that it held has passed on; the holder must stop acting on it "
     "and take a new lease. Mend what stopped the renewals. A client survives that by renewing on a new stream once "
-    "half the TTL has passed without an answer, or with a longer TTL.", follows=(*SERVER_TROUBLE, LEASE_AT_RISK))
+    "half the TTL has passed without an answer, or with a longer TTL.", follows=(*SERVER_TROUBLE, LEASE_AT_RISK),
+    is_harm=True)
 RENEWED_LATE = Cause("lease-renewed-too-late", LEASE_LOST,
     "Its keys are deleted, and any lock or leadership that it held has passed on. The renewals stopped on the client's "
     "side of this proxy: look for a pause in the client (garbage collection, a blocked event loop, CPU throttling) or "
@@ -132,6 +133,6 @@ def _history(lease: SeenLease, now: float) -> list[str]:
         lines.append(f"a renewal sent {format_duration(now - lease.asked_at)} ago had no answer in time")
     fate = "is still open"
     if ending := lease.ending:
-        fate = "was closed by the client" if ending.status == codes.OK else ending.words("fate")
+        fate = "was closed by the client" if ending.status == codes.OK and not lease.failed else ending.words("fate")
         fate += f" {format_duration(now - ending.at)} ago"
     return [*lines, f"its keep-alive, stream {lease.carrier.stream} of connection {lease.carrier.conn}, {fate}"]

@@ -1,0 +1,197 @@
+"""Compares failures with what still works, and finds what separates them. It knows no product and no cause."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+from math import comb
+from typing import NamedTuple
+
+from h2scope.diagnosis.measures import MEASURES, readings_of
+from h2scope.state.observations import AboutCall
+from h2scope.state.timers import AT_ONCE
+
+# The measures that can have a limit, and the least value at which anybody would set it.
+_LIMITED = {
+    "request-message": 1000,
+    "request-headers": 2000,
+    "response-message": 1000,
+    "streams": 2,
+    "open-calls": 2,
+    "connections": 4,
+}
+_THRESHOLD_WORDS = {
+    "request-message": "only requests of {high} or more fail, and those of up to {low} succeed",
+    "request-headers": "only calls with {high} of headers or more fail, and those with up to {low} succeed",
+    "response-message": "only responses of {high} or more fail, and those of up to {low} succeed",
+    "streams": "calls fail only beyond {low} open at once on a connection",
+    "open-calls": "calls fail only beyond {low} open at once",
+    "connections": "calls fail only on connections beyond the first {low}",
+}
+_LABEL_WORDS = {
+    "encoding": "only calls with the encoding {} fail",
+    "authority": "only calls to the authority {} fail",
+    "method": "only {} fails, and other methods succeed",
+    "member": "only calls to the member {} fail",
+    "client": "only calls from {} fail",
+    "software": "only calls from {} fail",
+    "connection": "only calls on connection {} fail",
+}
+# These differ between any two moments, so they tell nothing unless failures and successes alternate.
+_CIRCUMSTANTIAL = ("method", "member", "client", "software", "connection", "connections")
+# At most one in this many would fall apart so cleanly by chance.
+_ODDS = 20
+_STREAMING = 3
+_SMALL_MESSAGE = 64 * 1024
+
+
+class Traits(NamedTuple):
+    """All that is kept of a call."""
+
+    at: float
+    opened_at: float
+    readings: Mapping[str, float]
+    labels: Mapping[str, str]
+    headers: frozenset[bytes]
+    # The totals that were still growing when it ended, each with the size of a step.
+    growing: Mapping[str, int]
+
+    @classmethod
+    def of(cls, call: AboutCall, headers: frozenset[bytes]) -> "Traits":
+        link = call.link
+        labels = {
+            "encoding": call.request.encoding or "identity",
+            "authority": call.authority,
+            "method": call.route,
+            "member": f"{link.node:x}" if link.node else "",
+            "client": link.client.address.rpartition(":")[0],
+            "software": link.client.software,
+            "connection": str(link.id),
+        }
+        growing = {
+            name: half.message_size + 5
+            for name, half in (("request-total", call.request), ("response-total", call.response))
+            if half.messages >= _STREAMING and call.at - half.last_at < AT_ONCE
+        }
+        return cls(call.at, call.opened_at, readings_of(call), labels, headers, growing)
+
+    @property
+    def age(self) -> float:
+        return self.at - self.opened_at
+
+
+class Separator(NamedTuple):
+    """`name` is a measure, a label or `header`. For a measure, the limit lies within `bounds`."""
+
+    name: str
+    words: str
+    bounds: Mapping[str, tuple[float, float]] = {}
+
+
+class Queue(NamedTuple):
+    at_once: int
+    every: float
+    # How many times the next calls were seen to wait for those before them.
+    turns: int
+
+
+class Comparison(NamedTuple):
+    separators: Sequence[Separator] = ()
+    # Calls succeeded between the failures, so the server was up all along.
+    alternate: bool = False
+    # There are too many of both for the separators to be chance.
+    is_clear: bool = False
+    successes: int = 0
+    queue: Queue | None = None
+
+
+def contrast(failures: Sequence[Traits], successes: Sequence[Traits]) -> Comparison:
+    """`failures` ended alike, and both are in order of time. Like is compared with like: the same methods, if any."""
+    methods = {one.labels["method"] for one in failures}
+    peers = [one for one in successes if one.labels["method"] in methods] or successes
+    if not peers:
+        return Comparison()
+    first, last = failures[0], failures[-1]
+    between = [one for one in peers if one.at > first.at and one.opened_at < last.at]
+    found = [*_by_header(failures, peers), *_by_threshold(failures, peers), *_by_label(failures, between or peers)]
+    found = [one for one in found if between or one.name not in _CIRCUMSTANTIAL]
+    is_clear = bool(between) and len(failures) > 1 and comb(len(failures) + len(peers), len(peers)) >= _ODDS
+    return Comparison(found, bool(between), is_clear, len(peers), _queue(last, peers))
+
+
+def same_total(failures: Sequence[Traits]) -> tuple[str, list[Traits]] | None:
+    """A total that was growing when the latest call died, and the failures that died at the same value of it."""
+    latest = failures[-1]
+    agreeing = {
+        name: [
+            one
+            for one in failures
+            if name in one.growing
+            and abs(one.readings[name] - latest.readings[name]) <= max(3 * step, latest.readings[name] / 10)
+        ]
+        for name, step in latest.growing.items()
+    }
+    return max(agreeing.items(), key=lambda pair: len(pair[1]), default=None)
+
+
+def passed_round_size(total: float, step: int) -> int:
+    """The size that somebody might have configured and that this total has only just passed, or 0."""
+    sizes = (
+        factor * unit for unit in (1 << 10, 1 << 20, 1 << 30) for factor in (*(1 << n for n in range(10)), 10, 100)
+    )
+    return next((size for size in sizes if size < total <= size + max(3 * step, size / 16)), 0)
+
+
+def _by_threshold(failures: Sequence[Traits], successes: Sequence[Traits]) -> Iterator[Separator]:
+    found: dict[str, tuple[float, float]] = {}
+    for name, floor in _LIMITED.items():
+        low = max(one.readings.get(name, 0) for one in successes)
+        high = min(one.readings.get(name, 0) for one in failures)
+        if high > low and high >= floor:
+            found[name] = (low, high)
+    # On a single connection these two are the same count.
+    twins = {name: found.pop(name) for name in ["streams"] if name in found and found[name] == found.get("open-calls")}
+    for name, (low, high) in found.items():
+        show = MEASURES[name].unit.show
+        words = _THRESHOLD_WORDS[name].format(low=show(low), high=show(high))
+        if show(low) == show(high):
+            words = _THRESHOLD_WORDS[name].format(low=f"{low:.0f}B", high=f"{high:.0f}B")
+        yield Separator(name, words, {name: (low, high), **(twins if name == "open-calls" else {})})
+
+
+def _by_header(failures: Sequence[Traits], successes: Sequence[Traits]) -> Iterator[Separator]:
+    for manner, these, those in (("with", failures, successes), ("without", successes, failures)):
+        own = frozenset.intersection(*(one.headers for one in these)).difference(*(one.headers for one in those))
+        if own:
+            names = b", ".join(name[:40] for name in sorted(own)[:4]).decode("ascii", "replace")
+            yield Separator("header", f"only calls {manner} the metadata `{names}` fail")
+
+
+def _by_label(failures: Sequence[Traits], successes: Sequence[Traits]) -> Iterator[Separator]:
+    is_somebody_named = False
+    for name, words in _LABEL_WORDS.items():
+        failing, working = ({one.labels[name] for one in calls} for calls in (failures, successes))
+        if len(failing) > (3 if name == "method" else 1) or failing & working or "" in failing | working:
+            continue
+        # One client is also one program on one connection, and the first of these says the most.
+        is_somebody = name in ("member", "client", "software", "connection")
+        if not (is_somebody and is_somebody_named):
+            yield Separator(name, words.format(" and ".join(sorted(failing))))
+        is_somebody_named |= is_somebody
+
+
+def _queue(failure: Traits, successes: Sequence[Traits]) -> Queue | None:
+    """Calls that waited together, and finished in turns that each took as long as one call alone."""
+    alone = min(one.age for one in successes)
+    small = ("request-message", "response-message")
+    turns: list[list[Traits]] = []
+    for one in successes:
+        if one.at >= failure.opened_at - failure.age and all(one.readings.get(n, 0) < _SMALL_MESSAGE for n in small):
+            if not turns or one.at - turns[-1][-1].at > alone / 2:
+                turns.append([])
+            turns[-1].append(one)
+    waited = [
+        later
+        for earlier, later in pairwise(turns)
+        if abs(later[0].at - earlier[0].at - alone) < alone * 0.3 and min(one.age for one in later) > alone * 1.5
+    ]
+    is_slow_enough = alone * 100 > failure.age
+    return Queue(max(map(len, waited)), alone, len(waited)) if waited and is_slow_enough else None
