@@ -35,6 +35,7 @@ class Etcd(Process):
 
     `tls` is the client port's identity; `mutual` also demands a client certificate from the same CA. `output` is a
     descriptor for its log, such as a pipe that nobody reads. Later flags win, so `flags` can override ours.
+    `version="3.5"` runs that release in place of the system's own.
     """
 
     def __init__(
@@ -45,8 +46,9 @@ class Etcd(Process):
         mutual: bool = False,
         output: int | None = None,
         address: str | None = None,
+        version: str = "",
     ) -> None:
-        program = programs.find("etcd")
+        program = programs.find(f"etcd-{version}" if version else "etcd")
         super().__init__(output=output)
         self.name, self.tls = name, tls
         self.address = address or net.free_address()

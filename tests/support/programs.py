@@ -6,6 +6,8 @@ import subprocess
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
+# Under .peers/, and on no PATH.
+_UNPACKED = {"envoy": "envoy/envoy/_bin/envoy", "etcd-3.5": "etcd-3.5/usr/bin/etcd"}
 
 
 class MissingPeer(Exception):
@@ -26,7 +28,8 @@ def find(name: str) -> str:
         need_peer(name)
     # Our pinned copies win, and Debian keeps servers in sbin, which is not on an ordinary user's PATH.
     places = [str(ROOT / ".peers/conda/bin"), os.environ.get("PATH", ""), "/usr/sbin"]
-    path = shutil.which(name, path=os.pathsep.join(places))
+    wanted = ROOT / ".peers" / _UNPACKED[name] if name in _UNPACKED else name
+    path = shutil.which(str(wanted), path=os.pathsep.join(places))
     if path is None:
         raise MissingPeer(name)
     return path
