@@ -87,7 +87,7 @@ def test_agent_whose_streaming_fails_is_not_given_a_confident_cause():
     http(scene, b"/v1/health/service/web?index=1&wait=1s&token=canary", 500, error)
     finding = scene.finding("consul-streaming-off")
     assert finding.confidence == "possible"
-    assert any("consul-tls-byte" in line for line in finding.evidence)
+    assert [one.cause for one in finding.candidates] == ["consul-streaming-off", "consul-tls-byte"]
     assert b"canary" not in logged(scene)
 
 

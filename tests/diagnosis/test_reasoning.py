@@ -174,9 +174,10 @@ def test_unknown_failure_says_what_the_calls_have_in_common():
         wire.send("upstream", frames.rst_stream(stream + 2, 0x77))
         scene.wait(0.01)
     finding = scene.finding("failing-calls")
-    assert "UNKNOWN_119; the cause is open" in finding.summary
-    assert "all after exactly 1KiB of response; all with the metadata tenant" in finding.evidence[0]
-    assert finding.evidence[1] == f"failing: {CALL}; other methods succeed"
+    assert "UNKNOWN_119: so far only calls with the metadata `tenant` fail" in finding.summary
+    assert [one.cause for one in finding.candidates][:2] == ["only-some-metadata", "only-large-responses"]
+    assert "all after exactly 1KiB of response; all with the metadata tenant" in finding.evidence[1]
+    assert finding.evidence[2] == f"failing: {CALL}; other methods succeed"
 
 
 def test_unavailable_is_an_alarm_only_once_it_outlasts_a_restart():

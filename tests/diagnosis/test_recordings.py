@@ -71,7 +71,7 @@ def test_streaming_incident_is_told_in_full():
 def test_mute_close_is_left_open_unless_the_port_gives_it_away(name):
     (finding,) = played(name).diagnosis.findings()
     assert finding.confidence == "possible"
-    assert any(line.startswith("candidate: Consul's RPC") for line in finding.evidence)
+    assert "consul-rpc-port" in [one.cause for one in finding.candidates]
     assert played(name, "10.0.0.1:8300").alarms == {"consul-rpc-port"}
 
 

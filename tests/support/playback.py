@@ -13,6 +13,7 @@ from h2scope.diagnosis.facts import Probed
 from h2scope.rules.book import RuleBook
 from h2scope.state.observations import Place, Stalled
 from h2scope.state.scope import Notice, Scope
+from tests.support.watched import weighs_rivals
 
 SIDES = ("client", "upstream")
 START = 1000.0
@@ -137,6 +138,7 @@ class Playback:
             for notice in self.scope.take_notices():
                 if isinstance(notice, Notice):
                     assert notice.event.event != "internal_error", notice.event
+                    assert notice.event.event != "finding" or weighs_rivals(notice.event), notice.event
                     self.log.append(notice.event)
                 else:
                     self.diagnosis.examine(notice)

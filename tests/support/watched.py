@@ -20,6 +20,7 @@ class Watched(Proxy):
         finding = wait_until(matching, 30, lambda: f"{kind} {phrases} {fields} in\n{self.log()[-5000:]}")[0]
         assert {other.kind for other in self.findings()} <= {kind, "not-inspected", *beside}, self.findings()
         assert not self.events("internal_error")
+        assert all(map(weighs_rivals, self.events("finding"))), self.events("finding")
         return finding
 
     def alarms(self):
@@ -34,8 +35,14 @@ class Watched(Proxy):
         wait_until(lambda: len(self.events("connection_open")) == len(self.events("connection_close")))
 
 
+def weighs_rivals(finding):
+    """What is only possible has candidates, and nothing else has."""
+    return len(finding.candidates) > 1 if finding.confidence == "possible" else not finding.candidates
+
+
 def text_of(finding):
-    return "\n".join([finding.summary, *finding.evidence, finding.advice])
+    candidates = [f"{one.summary} {one.check}" for one in finding.candidates]
+    return "\n".join([finding.summary, *finding.evidence, *candidates, finding.advice])
 
 
 def fails(action, *args, **options):
