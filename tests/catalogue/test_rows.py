@@ -9,7 +9,7 @@ import pytest
 import h2scope
 from h2scope.builtin import CATALOGUE
 from h2scope.catalogue import Catalogue, Product
-from h2scope.diagnosis.calls.failing import FAILING_CALLS
+from h2scope.diagnosis.calls.failing import FAILING_CALLS, SHEDDING
 from h2scope.diagnosis.calls.goaways import CONNECTION_CUT
 from h2scope.diagnosis.cause import Also, Cause, Kind
 from h2scope.diagnosis.rows import rows_in
@@ -85,3 +85,20 @@ def test_the_manual_has_every_cause_and_links_only_to_kinds_that_exist():
     }
     assert len(linked) > 30
     assert linked <= kinds
+
+
+def test_a_row_is_marked_as_confirmed_only_if_a_case_names_it():
+    cases = "".join(path.read_text() for path in (ROOT / "tests/cases").glob("*.py"))
+    confirmed = [cause.name for cause in CATALOGUE.rows.causes if cause.confirmed]
+    assert [name for name in confirmed if f'"{name}"' not in cases] == []
+
+
+def test_advice_names_no_product_that_was_not_found():
+    rows = CATALOGUE.rows
+    names = re.compile("nginx|HAProxy|Envoy|Traefik|Linkerd|Istio|Caddy|Consul|etcd|grpc-(go|java|js)|grpcio")
+    general = [cause for cause in rows.causes if cause not in rows.owners and cause.kind not in rows.owners]
+    assert len(general) > 80
+    assert [cause.name for cause in general if names.search(rows.advice(cause, ()))] == []
+    advice = rows.advice(SHEDDING, ["etcd"])
+    assert "Consul" not in advice
+    assert "limits.request_limits" in rows.advice(SHEDDING, ["Consul"])

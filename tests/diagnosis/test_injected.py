@@ -15,7 +15,9 @@ def test_large_trailers_from_a_rule_are_not_the_upstreams():
     wire = scene.dial()
     wire.send("client", SettingsFrame(settings={codes.MAX_HEADER_LIST_SIZE: 8192}).serialize())
     wire.start("/shop.Cart/Add").ask({}, end=True)
-    assert scene.finding("metadata-too-large").summary.startswith("The rule `test-status-1` made it seem that /shop.Cart/Add was")
+    assert scene.finding("metadata-too-large").summary.startswith(
+        "The rule `test-status-1` made it seem that /shop.Cart/Add was"
+    )
 
 
 def test_a_rules_goaway_does_not_accuse_the_client_of_pinging():

@@ -51,7 +51,7 @@ def test_stalled_reader_behind_nghttpx_is_not_blamed_on_a_timer(start, through, 
 def test_window_or_hpack_complaint(through, server, code):
     proxy, client = through(server.address, rules=[{"at": "response", "times": 1, "do": {"goaway": {"code": code}}}])
     call = client.server_stream(QUIET)
-    proxy.expect("protocol-violation", code, "candidate", confidence="possible", injected=True)
+    proxy.expect("protocol-violation", code, "Remove the rule", injected=True)
     call.cancel()
 
 
@@ -71,7 +71,7 @@ def test_request_too_large_for_etcd(through, plain_etcd, size, words):
 def test_response_too_large_for_grpcio(through, server):
     proxy, client = through(server.address)
     fails(client.unary, SIZED, b"9000000")
-    proxy.expect("message-too-large", "The client", "9000000", "MaxCallRecvMsgSize")
+    proxy.expect("message-too-large", "The client", "9000000", "grpc.max_receive_message_length")
 
 
 def test_response_too_large_for_grpc_js(watch, server):

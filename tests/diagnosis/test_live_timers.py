@@ -106,7 +106,7 @@ def test_total_lifetime_cap(through, server):
         proxy,
         lambda: fails(client.server_stream, COUNT, b"1000 1 0.05"),
         "at the age of",
-        "route's timeout",
+        "total time",
         injected=True,
     )
 
@@ -144,14 +144,14 @@ def test_forgotten_flow_is_reset_at_the_next_write(through, server):
 def test_pings_too_frequent(through, server):
     proxy, client = through(server.address, options=FAST_PINGS)
     fails(client.server_stream, QUIET)
-    proxy.expect("too-many-pings", "more often than", "--grpc-keepalive-min-time", severity="error")
+    proxy.expect("too-many-pings", "come too often", "grpc.keepalive_time_ms", severity="error")
 
 
 def test_pings_with_no_calls(start, watch, plain_etcd):
     proxy = watch(plain_etcd.address)
     client = start(Client(proxy.address, options=[*FAST_PINGS, ("grpc.keepalive_permit_without_calls", 1)]))
     client.unary("/etcdserverpb.Maintenance/Status")
-    proxy.expect("too-many-pings", "with no call open", "PermitWithoutStream")
+    proxy.expect("too-many-pings", "with no call open", "grpc.keepalive_permit_without_calls")
 
 
 def test_maximum_age(start, through):

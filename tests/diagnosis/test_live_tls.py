@@ -25,7 +25,7 @@ def etcdctl_fails(address, *flags):
 def test_plaintext_to_etcds_tls_port(watch, tls_etcd):
     proxy = watch(tls_etcd.address)
     etcdctl_fails(proxy.address)
-    proxy.expect("plaintext-to-tls", "expects TLS", "CN=server", "--cacert", confidence="certain", severity="error")
+    proxy.expect("plaintext-to-tls", "expects TLS", "CN=server", "https://", confidence="certain", severity="error")
     assert len(proxy.findings()) == 1
     assert proxy.events("probe")
 
@@ -33,7 +33,7 @@ def test_plaintext_to_etcds_tls_port(watch, tls_etcd):
 def test_without_a_probe_the_cause_is_left_open(watch, tls_etcd):
     proxy = watch(tls_etcd.address, no_probe=True)
     call_fails(proxy.address)
-    proxy.expect("plaintext-to-tls", "cause is open", "candidate: Consul", "h2scope probe", confidence="possible")
+    proxy.expect("plaintext-to-tls", "cause is open", "It is Consul's RPC", "h2scope probe", confidence="possible")
     assert not proxy.events("probe")
 
 
@@ -91,7 +91,7 @@ def test_no_alpn(start, watch, certs, server, ending):
     hop = start(HAProxy(server.address, mode="tcp", bind=f"ssl crt {certs.server.bundle}"))
     proxy = watch(hop.address, **({"cacert": certs.ca, **ends_tls(certs.server)} if ending else {}))
     assert "ALPN" in call_fails(proxy.address, ca=certs.ca).details()
-    proxy.expect("alpn-mismatch", "selected: none", "alpn h2")
+    proxy.expect("alpn-mismatch", "selected: none", "select h2")
 
 
 @pytest.mark.parametrize("ending", [False, True], ids=["passthrough", "terminated"])

@@ -64,6 +64,7 @@ class Interpreter(NamedTuple):
         reader = next(filter(None, (dialect.describe(route) for dialect in self.dialects)), None) if grpc else None
         if not grpc and (dialect := self.dialect_of(method)):
             route.system = dialect.name
+        link.listener.system = route.system or link.listener.system
         # A flood of made-up names must not cost a system's own methods their meaning.
         if len(routes) >= self.scope.limits.methods * (2 if reader or route.long_lived else 1):
             self.scope.passed_limit("methods", "further methods are counted as `other`", now, link)

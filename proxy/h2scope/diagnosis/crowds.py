@@ -61,7 +61,7 @@ class Crowds(Detector):
             self._served[listener][link.id] = _Served(client, link.opened_at, link.upstream.last_byte_at, is_idle)
         if link.served or (link.client.speaks == "tls" and link.upstream.bytes):
             self._newest_served_at[listener] = max(self._newest_served_at[listener], link.opened_at)
-            if link.opened_at > self._turned_away_at.get(listener, float("inf")):
+            if link.opened_at >= self._turned_away_at.get(listener, float("inf")):
                 del self._turned_away_at[listener]
                 yield Resolved(CONNECTION_LIMIT, listener, "")
 

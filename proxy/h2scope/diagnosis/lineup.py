@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from h2scope.diagnosis.rows import Contributor
-from h2scope.state.observations import AboutCall, AboutLink, Makers
+from h2scope.state.observations import AboutLink, Makers
 from h2scope.state.recent import Recent
 
 _REMEMBERED_CONNECTIONS = 4096
@@ -19,23 +19,26 @@ class Lineup:
 
     def note(self, seen: AboutLink) -> None:
         link = seen.link
-        system = link.system or (seen.system if isinstance(seen, AboutCall) else "")
         makers = link.makers if link.served else None
-        self.note_upstream(link.listener.name, link.listener.upstream, makers, system)
+        self.note_upstream(link.listener.name, link.listener.upstream, makers, link.system or link.listener.system)
+        if link.calls:
+            self._upstreams[link.listener.name]["by port"] = ""
         if link.makers.client:
             self._clients.set(link.id, link.makers.client)
 
     def note_upstream(self, listener: str | None, address: str, makers: Makers | None, system: str) -> None:
-        """A system is known by the API that is spoken, and until then by its port."""
+        """A system is known by the API that is spoken, and by its port until any call has been seen."""
         found = self._upstreams[listener]
-        found["system"] = system or found.get("system") or self._by_port.get(address.rpartition(":")[2], "")
+        found["system"] = system or found.get("system", "")
+        found.setdefault("by port", self._by_port.get(address.rpartition(":")[2], ""))
         if makers is not None and (makers.hop or makers.server):
             found |= {"hop": makers.hop, "server": makers.server}
 
     def upstream(self, listener: str | None, with_hop: bool = True) -> set[str]:
         """A system has settings of its own for those of the library that it is built on."""
         found = self._upstreams[listener]
-        return {found.get("hop", "") * with_hop, found.get("system") or found.get("server", "")} - {""}
+        server = found.get("system") or found.get("server") or found.get("by port", "")
+        return {found.get("hop", "") * with_hop, server} - {""}
 
     def client(self, conn: int | None) -> set[str]:
         return {self._clients.get(conn) or ""} - {""}

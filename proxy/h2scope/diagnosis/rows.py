@@ -50,6 +50,10 @@ class Rows:
         """The products' own rows are asked between the general ones."""
         self.products = products
         self.owners = {row: own.name for own in products for row in own.rows if row not in first and row not in last}
+        self.owners |= {
+            row.shows: name for row, name in self.owners.items()
+            if isinstance(row, Also) and isinstance(row.shows, Cause) and row.shows not in (*first, *last)
+        }  # fmt: skip
         self.all = list(dict.fromkeys([*first, *self.owners, *last]))
         self.settings = [row for row in self.all if isinstance(row, Setting)]
         self.signs: dict[Cause | Sign[Any], list[Sign[Any]]] = defaultdict(list)
@@ -81,7 +85,8 @@ class Rows:
         """The closest descriptions of a refinable cause that fit. Several are rivals."""
         fitting = self._fitting(cause, subject, (0, 0))
         best = max(fitting.values(), default=None)
-        return [row for row, closeness in fitting.items() if closeness == best] or [cause]
+        closest = [row for row, closeness in fitting.items() if closeness == best]
+        return [row for row in closest if not row.is_fallback] or closest[:1] or [cause]
 
     def _fitting(self, cause: Cause, subject: object, inherited: tuple[int, int]) -> dict[Cause, tuple[int, int]]:
         """The sender's own words say more than a status does, and more words more. Then the deeper row is closer."""

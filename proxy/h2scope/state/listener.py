@@ -28,5 +28,7 @@ class Listener:
         self.last_connected_at = 0.0
         # The id of the server that last answered here, if its system tells; else 0.
         self.node = 0
+        # The system whose API clients have called here.
+        self.system = ""
         # Made from the routes when it is wanted, and dropped at the next success.
         self.successes: Successes | None = None

@@ -63,6 +63,7 @@ class SeenListener(Seen, frozen=True):
     open_links: int
     last_connected_at: float
     node: int
+    system: str
     certificates: Mapping[str, Certificate]
     successes: Successes
 

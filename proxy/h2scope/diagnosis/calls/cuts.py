@@ -28,6 +28,7 @@ _RECYCLING = ("max_age", "max_idle")
 # A library can add its own way of saying that the connection toward it has closed.
 LOST_WITH_CONNECTION = ends("cut", "goaway")
 _RESTART = rival("restart-or-reload", "the server restarted", "look at its uptime")
+_DROPPED = rival("connection-dropped-by-server", "the server dropped only this connection", "read its log at this time")
 # fmt: off
 IDLE_CUT = Cause("idle-connection-cut", CONNECTION_CUT,
     "Raise the idle timeout of the TCP load balancer or NAT on the way ({tcp-idle-timeout}), or set the client's "
@@ -170,7 +171,11 @@ class Cuts(Detector):
         cause = IDLE_CUT if timer.clock == "idle" else CONNECTION_CUT
         verdict = cause.seen(summary, evidence, key="dropped")
         if not timer.is_confirmed:
-            candidates = [rival(cause, "a timer ended it", "see whether the next is cut at the same value"), _RESTART]
+            candidates = [
+                rival(cause, "a timer ended it", "see whether the next is cut at the same value"),
+                _RESTART,
+                _DROPPED,
+            ]
             verdict = replace(verdict, severity="info", confidence="possible", candidates=candidates)
         clocks = {f"connection-{clock}": timer.seconds for clock in timer.clocks}
         return self.desk.pin(verdict, link, call, around(clocks))

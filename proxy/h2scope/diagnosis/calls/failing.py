@@ -56,7 +56,8 @@ DEADLINE = Cause("deadline-missed", FAILING_CALLS,
 RESET = Cause("unexplained-reset", FAILING_CALLS,
     "A code alone names no cause: proxies reset streams when their backend fails, and may change the code on the way. "
     "Read the sender's log. A second h2scope behind the hop, and `h2scope explain` on both logs, say who made the "
-    "reset.", when=ends("rst_stream"), severity="warning", refinable=True, is_fallback=True, rivals=[
+    "reset.", when=ends("rst_stream", also=lambda call: not _missed_deadline(call)), severity="warning",
+    refinable=True, is_fallback=True, rivals=[
         rival("unexplained-reset", "the sender, or the server behind it, failed", "read its log at these times"),
         rival("hop-fault", "a proxy on the way has a timer or a limit", _SECOND_PROXY)])
 CALM = Cause("reset-calm", RESET, "This is a limit of the sender's, not bandwidth. {memory-cap}",

@@ -44,7 +44,8 @@ def what_is_served(verdict: Verdict, call: Failed, facts: ProbeFacts | None) -> 
         siblings = [name for name in methods if name.startswith(f"/{service}/")]
         if call.method in siblings:
             return found(OTHER_VERSION, "the method is declared there, but this call found no handler", siblings)
-        near = get_close_matches(method, [name.rpartition("/")[2] for name in siblings], 1, 0.8)
+        names = {name.rpartition("/")[2].lower(): name.rpartition("/")[2] for name in siblings}
+        near = [names[name] for name in get_close_matches(method.lower(), names, 1, 0.8)]
         meaning = f"it serves {service}, but not {method}" + (f"; it has {near[0]}" if near else "")
         return found(OTHER_VERSION, meaning, siblings or [service])
     if twins := sorted(name for name in services if name.rpartition(".")[2].lower() == short_name):

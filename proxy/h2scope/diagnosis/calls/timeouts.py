@@ -8,12 +8,14 @@ from h2scope.diagnosis.calls import failing
 from h2scope.diagnosis.calls.cuts import DRAINED
 from h2scope.diagnosis.calls.spells import failure_key
 from h2scope.diagnosis.cause import Cause, Kind, Outcome, ProbeWish, Resolved, Verdict, rival
+from h2scope.diagnosis.contrast import Traits, same_total
 from h2scope.diagnosis.detector import Answer, Desk, Detector, explains, sees
 from h2scope.diagnosis.facts import Probed
 from h2scope.diagnosis.judge import GATEWAY_ERRORS
 from h2scope.diagnosis.measures import CLOCKS, MEASURES, readings_of
 from h2scope.diagnosis.pinning import around
 from h2scope.diagnosis.signs import ends
+from h2scope.events import Candidate
 from h2scope.state import observations
 from h2scope.state.observations import (
     AboutCall,
@@ -28,7 +30,7 @@ from h2scope.state.observations import (
     Tick,
 )
 from h2scope.state.recent import Recent
-from h2scope.state.timers import AT_ONCE, SHORTEST_TIMER, Timer, TimerSpotter
+from h2scope.state.timers import AT_ONCE, SHORTEST_TIMER, Timer, TimerSpotter, is_round
 from h2scope.wire import codes
 
 # A server that is stopping ends its streams and then, within this long, the connection.
@@ -41,6 +43,7 @@ _CLIENT_HABIT = 3
 # A product can add its own words for it.
 SAYS_TIMEOUT = ends("http", http=[408, 504])
 _BY_CHANCE = rival(failing.RESET, "the server behind it failed just then", "read the sender's log at this time")
+_BY_TOTAL = rival("stream-quota", "a limit on a body's size counts the whole stream", "send at half the pace")
 # fmt: off
 STREAM_TIMEOUT = Kind("stream-timeout", "warning",
     "A stream was ended at a time that points to a timer. h2scope compares four clocks: silence both ways, silence of "
@@ -85,6 +88,7 @@ class Timeouts(Detector):
     def __init__(self, desk: Desk) -> None:
         super().__init__(desk)
         self._timers = TimerSpotter(desk.limits.findings)
+        self._latest: Recent[Traits] = Recent(desk.limits.findings)
         self._doubts: list[_Doubt] = []
         # By rule, whether it fires on a clock. One that does not can still hit a stream at a round age.
         self._is_timed: Recent[bool] = Recent(desk.limits.findings)
@@ -172,6 +176,14 @@ class Timeouts(Detector):
         """Some timers end a call with an answer, as other causes do too."""
         return call.age >= SHORTEST_TIMER and any(own.ends for own in self.desk.settings(call.link, call, CLOCKS))
 
+    def _same_total(self, call: Failed, how: str) -> Candidate | None:
+        """Streams at one pace also agree on their totals. Only a round age then speaks for the timer."""
+        key, traits = (call.link.listener.name, how), Traits.of(call, frozenset())
+        before = self._latest.get(key)
+        self._latest.set(key, traits)
+        found = same_total([before, traits]) if before and not is_round(call.age) else None
+        return _BY_TOTAL if found and len(found[1]) > 1 else None
+
     def _timed_out(self, call: Failed, says_so: bool) -> tuple[Verdict | None, bool]:
         """Also whether it surely is a timer, even if it is open which."""
         link, how, readings = call.link, str(call.ending), readings_of(call, *CLOCKS)
@@ -195,6 +207,8 @@ class Timeouts(Detector):
         verdict = cause.seen(
             summary, evidence, "likely" if is_likely else "possible", key=how, lasts=max(300, timer.seconds * 3)
         )
+        if "age" in timer.clocks and (quota := self._same_total(call, how)) and not (says_so or call.ending.rule):
+            verdict = replace(verdict, candidates=[AGE_LIMIT.rivals[0], quota])
         # One that is confirmed may be for some calls only, and it is seen to be gone when it stops recurring.
         verdict = verdict if is_likely else replace(verdict, disproof=partial(_outlived, call.route, timer))
         return self.desk.pin(verdict, link, call, around({clock: readings[clock] for clock in timer.clocks})), bool(
