@@ -75,7 +75,7 @@ def settings():
                 _sentence(" or ".join(MEASURES[name].title for name in one.measures)),
                 one.default or "none",
                 "; ".join(filter(None, (sign.looks for sign in (*one.says, *one.ends)))) or "no ending of its own",
-                _link(one),
+                f"{_link(one)}. {_with_every_hint(one)}",
                 _source(one),
             )
             for one in own
@@ -89,7 +89,9 @@ def settings():
         if limits or answers:
             yield f"## {product.name}\n"
         if limits:
-            yield _table(["Setting", "What it limits", "Default", "On the wire", "Finding", "Known from"], limits)
+            yield _table(
+                ["Setting", "What it limits", "Default", "On the wire", "Finding, and what to do", "Known from"], limits
+            )
         if answers:
             yield _table(["Its own answer", "Finding", "Known from"], answers)
 

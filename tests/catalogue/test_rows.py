@@ -77,7 +77,8 @@ def test_the_generated_pages_are_current(page):
 def test_the_manual_has_every_cause_and_links_only_to_kinds_that_exist():
     findings, kinds = (ROOT / "docs/findings.md").read_text(), {cause.kind.name for cause in CATALOGUE.rows.causes}
     assert sorted(re.findall(r"^### (\S+)$", findings, re.MULTILINE)) == sorted(kinds)
-    assert all(cause.name in findings for cause in CATALOGUE.rows.causes)
+    settings = (ROOT / "docs/settings.md").read_text()
+    assert all(cause.name in findings + settings for cause in CATALOGUE.rows.causes)
     linked = {
         kind
         for page in (ROOT / "docs").rglob("*.md")
