@@ -87,7 +87,7 @@ def test_grpc_client_on_an_internal_port(through, consul, port, words):
 def test_grpc_client_on_the_http_port(through, consul):
     proxy, client = through(consul.address)
     fails(client.unary, ECHO)
-    proxy.expect("not-grpc", "Consul's HTTP API", "8502")
+    proxy.expect("not-grpc", "Consul's HTTP API", f"port {consul.config['ports']['grpc']} (ports.grpc)")
 
 
 def test_xds_version_gap(through, consul):

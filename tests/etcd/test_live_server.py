@@ -133,8 +133,11 @@ def test_members_that_were_never_removed_cost_the_quorum(start, run_proxy, tmp_p
     for stale in (probed["stale-members"], finding(by_grpc, "stale-members", severity="error")):
         assert "which leaves 2; a quorum needs 3" in stale["summary"]
         assert f"{lost.url} is unreachable from here" in words(stale)
-        assert "was added but never started" in words(stale)
+        assert "unnamed" in words(stale)
         assert "backup" in stale["advice"] and not DESTRUCTIVE.search(words(stale))
+    # Only the probe has checked every member.
+    assert "disaster recovery" in probed["stale-members"]["advice"]
+    assert not any("recovery" in words(found) for found in (*by_grpc.findings(), *by_v2.findings()))
     assert finding(by_grpc, "no-leader", severity="error")["listener"] == survivor.name
     assert "errorCode 300" in words(by_v2.wait_for("finding", kind="no-leader", severity="error"))
     assert "a quorum is 3 of 4" in words(finding(by_v2, "stale-members"))

@@ -83,11 +83,40 @@ def test_members_that_all_answer_are_not_stale():
 
 
 def test_a_working_cluster_with_a_dead_member_is_warned_of_its_margin():
-    verdicts = judged(facts(members=[listed(1, REFUSED), listed(2, facts(member=2)), listed(3, REFUSED)]))
-    assert (
-        verdicts["stale-members"].summary
-        == "1 of 3 listed members is unreachable from here; one more loses the quorum."
-    )
+    members = [listed(1, REFUSED), listed(2, facts(member=2)), listed(3, REFUSED)]
+    assert [verdict.summary for verdict in judge_etcd(facts(members=members), {})] == [
+        "1 of 3 listed members is unreachable from here; one more loses the quorum.",
+        "Member m1 (1) runs, but its client URL is unreachable from here.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("own", "second", "third", "advised"),
+    [
+        (None, REFUSED, REFUSED, True),
+        (None, REFUSED, None, False),
+        (None, REFUSED, replace(REFUSED, connect_error="no answer in 2s"), False),
+        (REFUSED, REFUSED, REFUSED, False),
+    ],
+)
+def test_recovery_is_advised_only_when_every_other_member_is_known_to_be_down(own, second, third, advised):
+    verdicts = judge_etcd(leaderless(members=[listed(1, own), listed(2, second), listed(3, third)]), {})
+    assert any("recovery" in verdict.cause.advice for verdict in verdicts) == advised
+
+
+@pytest.mark.parametrize(("revision", "cause"), [(1, "etcd-started-as-new"), (500, "two-clusters")])
+def test_a_member_of_another_cluster_is_to_be_wiped_only_if_it_holds_nothing(revision, cause):
+    unjoined = [(ListedMember(n, f"m{n}", [f"http://m{n}:2380"], []), None) for n in (1, 2)]
+    stray = facts(None, member=7, leader=0, cluster=5, members=unjoined)
+    stray.survey.status = stray.survey.status._replace(revision=revision)
+    healthy = facts(members=[(unjoined[0][0]._replace(client_urls=["http://m1:2379"]), None), unjoined[1]])
+    assert judged(replace(healthy, peers={2: stray}))["split-view"].cause.name == cause
+
+
+@pytest.mark.parametrize(("first", "causes"), [(facts(), ["etcd-peer-url-unreachable"]), (REFUSED, [])])
+def test_a_closed_peer_port_matters_only_beside_an_open_one(first, causes):
+    probe = replace(facts(members=[listed(1), listed(2, facts(member=2))]), peers={1: first, 2: REFUSED})
+    assert [verdict.cause.name for verdict in judge_etcd(probe, {})] == causes
 
 
 def test_a_cluster_that_works_with_most_members_out_of_reach_is_only_a_note():
@@ -225,7 +254,7 @@ def test_without_probes_a_lasting_lack_of_leader_is_an_error_with_the_last_membe
     for _ in range(5):
         wire.fail(RANGE, NO_LEADER, after=1)
     stale = scene.finding("stale-members")
-    assert stale.summary == "2 of 4 listed members never started, which leaves 2; a quorum needs 3."
+    assert stale.summary == "2 of 4 listed members never joined, which leaves 2; a quorum needs 3."
     assert (scene.finding("no-leader").severity, scene.finding("no-leader").caused_by) == ("error", stale.id)
 
 

@@ -1,12 +1,15 @@
 """`h2scope probe` against real servers."""
 
+import contextlib
 import json
+import pty
 import socket
+import subprocess
 
 import pytest
 
-from tests.support import net
-from tests.support.cli import h2scope
+from tests.support import net, programs
+from tests.support.cli import EXECUTABLE, h2scope
 from tests.support.consul import Consul
 from tests.support.etcd import Etcd, tls_flags
 from tests.support.etcd_client import EtcdClient
@@ -37,6 +40,9 @@ def probe(*args, kinds=(), status=None):
     report = json.loads(done.stdout)
     assert [finding["kind"] for finding in report["findings"]] == list(kinds), report
     assert done.returncode == (int(bool(kinds)) if status is None else status)
+    failed = [step for step in (*report["steps"], *report["members"]) if not step["ok"]]
+    assert not failed or any(finding["severity"] != "info" for finding in report["findings"]), report
+    assert all(bool(own.get("candidates")) == (own["confidence"] == "possible") for own in report["findings"]), report
     return report
 
 
@@ -48,6 +54,7 @@ def test_healthy_etcd_passes_every_step_and_is_not_written_to(etcd):
     revision = etcd.status()["header"]["revision"]
     report = probe(etcd.address)
     names = ["dns", "tcp", "http2", "ping", "grpc", "status", "health", "members", "leader-read", "read"]
+    names += ["alarms", "disk", "space", "descriptors", "proposals"]
     assert steps(report) == dict.fromkeys(names, True)
     assert report["identity"] == f"an etcd {etcd.status()['version']} client port"
     assert etcd.status()["header"]["revision"] == revision
@@ -167,3 +174,27 @@ def test_bad_input_gets_one_line(args, words):
     done = h2scope("probe", *args)
     assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (2, "", 1)
     assert words in done.stderr
+
+
+def test_consul_names_its_own_grpc_port(consul):
+    (finding,) = probe(consul.address, kinds=["not-grpc"], status=0)["findings"]
+    assert f"port {consul.config['ports']['grpc']} (ports.grpc)" in finding["advice"]
+
+
+def test_etcd_behind_a_proxy_that_speaks_only_http1(start, etcd):
+    hop = start(Nginx(location=f"proxy_pass {etcd.url};", listen=""))
+    assert probe(hop.address, kinds=["not-grpc"], status=0)["findings"][0]["cause"] == "etcd-without-grpc"
+
+
+@pytest.mark.parametrize(("term", "coloured"), [("xterm", True), ("dumb", False)])
+def test_a_terminal_gets_candidates_and_colour_unless_it_is_dumb(start, term, coloured):
+    hop, (ours, its) = start(Nginx(location="return 444;")), pty.openpty()
+    with open(ours, "rb", buffering=0) as screen:
+        env = programs.environment({"TERM": term, "NO_COLOR": ""})
+        with open(its, "wb") as terminal:
+            subprocess.run([EXECUTABLE, "probe", hop.address], stdout=terminal, env=env, timeout=60)
+        text = b""
+        with contextlib.suppress(OSError):  # how a terminal says that the other end has closed
+            while more := screen.read(4096):
+                text += more
+    assert b"Candidate: " in text and (b"\x1b[" in text) == coloured

@@ -56,6 +56,7 @@ async def test_odd_answer(nursery, name, scheme):
         await probe(make_upstream(scheme + await serve(nursery, answer)), CATALOGUE), CATALOGUE.rows, cluster=False
     )
     assert [finding.severity for finding in report.findings] == ["error"]
+    assert all(bool(own.candidates) == (own.confidence == "possible") for own in report.findings)
     assert all(line.replace("\n", "").isprintable() for line in checklist_lines(report, lambda text, _: text, 100))
 
 

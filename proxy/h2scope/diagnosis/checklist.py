@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from h2scope.diagnosis.facts import Handshake, Http2, ProbeFacts
+from h2scope.diagnosis.facts import Handshake, Http2, ListedMember, ProbeFacts
 from h2scope.events import ProbeStep
 from h2scope.state.units import format_duration
 from h2scope.wire import codes
@@ -65,13 +65,56 @@ def how_to_connect(facts: ProbeFacts) -> str | None:
     return f"{scheme}{facts.target}: plaintext {spoken}{header}"
 
 
+def why_unreachable(facts: ProbeFacts) -> str:
+    """Empty if something answers there."""
+    return facts.dns_error or facts.connect_error or ("it accepts connections and says nothing" if facts.silent else "")
+
+
+def peer_url_stands_out(facts: ProbeFacts, member: ListedMember) -> bool:
+    """Peer ports are often closed to outsiders, so one that cannot be reached matters only if others can."""
+    reached = {member_id for member_id, peer in facts.peers.items() if not why_unreachable(peer)}
+    return member.id in facts.peers and member.id not in reached and bool(reached)
+
+
+def member_step(facts: ProbeFacts, member: ListedMember) -> ProbeStep:
+    """One line for all that `--cluster` found at a member's URLs."""
+    client, peer = facts.members.get(member.id), facts.peers.get(member.id)
+    ok, parts = bool(member.client_urls), [", ".join(member.client_urls) or "no client URL, so it has never joined"]
+    if client is not None and client.steps:
+        about_others = client.survey.about_others if client.survey else ()
+        failed = next((step for step in client.steps if not step.ok and step.step not in about_others), None)
+        shown = next((step for step in client.steps if step.step == "status"), client.steps[-1])
+        ok, parts[0] = not failed, f"{parts[0]}  {f'{failed.step}: {failed.detail}' if failed else shown.detail}"
+    elif member.client_urls:
+        parts[0] += ": not checked"
+    if peer is not None:
+        ok = ok and not peer_url_stands_out(facts, member)
+        state = "answers" if peer.survey else "is open, but could not be asked"
+        parts.append(f"peer URL {peer.target} {f'is unreachable: {why}' if (why := why_unreachable(peer)) else state}")
+    own = facts.survey.cluster_id if facts.survey else 0
+    ids = {probe.survey.cluster_id for probe in (client, peer) if probe and probe.survey} - {0}
+    if own and ids - {own}:
+        ok, parts = False, [*parts, f"it belongs to cluster {min(ids - {own}):x}, not {own:x}"]
+    elif ids:
+        parts.append(f"cluster {min(ids):x}")
+    return ProbeStep(step=member.name or f"{member.id:x}", ok=ok, detail="; ".join(parts))
+
+
 def _steps(facts: ProbeFacts) -> Iterator[_Step]:
     if facts.addresses or facts.dns_error:
         yield "dns", facts.dns_error is None, facts.dns_error or ", ".join(facts.addresses)
     if facts.dns_error is None:
         yield "tcp", facts.connect_error is None, facts.connect_error or "connected"
     if not facts.is_private:
-        yield from _protocol_steps(facts)
+        expected = ("alpn", "http2", "grpc") if facts.survey and facts.survey.needs_no_grpc else ()
+        for step, ok, detail in _protocol_steps(facts):
+            yield (
+                (step, True, f"not needed on this port: {detail}")
+                if step in expected and not ok
+                else (step, ok, detail)
+            )
+    if facts.login is not None:
+        yield "login", not facts.login.failed, facts.login.detail
     if facts.survey is not None:
         yield from facts.survey.steps()
 
@@ -84,6 +127,8 @@ def _protocol_steps(facts: ProbeFacts) -> Iterator[_Step]:
     if call := facts.grpc:
         answered = call.outcome == "status"
         yield "grpc", answered, f"answers calls, in {format_duration(call.seconds)}" if answered else str(call)
+    if facts.not_serving or facts.unavailable:
+        yield "serving", False, f"its health check got {'NOT_SERVING' if facts.not_serving else facts.grpc}"
     if facts.services is not None:
         yield "services", True, ", ".join(facts.services) or "none"
     answered_pages = [f"GET {path}: {page.status}" for path, page in facts.pages.items() if page.status]

@@ -11,11 +11,13 @@ from h2scope.events import Certificate, ProbeStep, TlsFacts
 from h2scope.state.observations import Observation
 from h2scope.state.units import format_duration
 from h2scope.wire import codes
+from h2scope.wire.message import Message
 
 # What came back to our first bytes. `closed` is a FIN or a reset without a byte; `silent` is nothing at all in time.
 Reply = Literal["h2", "http1", "tls", "opaque", "closed", "silent"]
 
 _TOO_SOON_FOR_A_RESTART = 0.3
+_NOT_SERVING = 2
 
 
 @dataclass
@@ -41,6 +43,30 @@ class Http2:
     ping_s: float | None = None
     # The code and debug text of a GOAWAY that came in place of an answer.
     goaway: tuple[int, str] | None = None
+    # The `server` header of an answer in HTTP/1.
+    server: str = ""
+
+
+class LoginKind(NamedTuple):
+    variable: str
+    what: str
+    # It is NAME:PASSWORD, and not a token.
+    is_pair: bool = False
+
+
+class LoginResult(NamedTuple):
+    kind: LoginKind
+    # `limited`: it is valid, but lacks a permission.
+    outcome: Literal["accepted", "limited", "refused", "untested"]
+    detail: str
+
+    @property
+    def failed(self) -> bool:
+        return self.outcome in ("limited", "refused")
+
+
+def fits_a_header(token: str) -> bool:
+    return bool(token) and all("!" <= char <= "~" for char in token)
 
 
 class ProbeCall(NamedTuple):
@@ -49,6 +75,8 @@ class ProbeCall(NamedTuple):
     # Seconds for `grpc-timeout`; 0 for none.
     timeout: float = 0.0
     metadata: tuple[tuple[str, str], ...] = ()
+    # What it carries that the answer's text must not be allowed to repeat.
+    secret: str = ""
 
 
 @dataclass
@@ -141,6 +169,13 @@ class ProbeFacts:
     survey: Survey | None = None
     # With `--cluster`: by id, the members that the survey lists and that have a client URL, this one included.
     members: dict[int, ProbeFacts] = field(default_factory=dict)
+    # Likewise at their peer URLs, with a plain probe.
+    peers: dict[int, ProbeFacts] = field(default_factory=dict)
+    whole_cluster: bool = False
+    # The running proxy made it.
+    by_proxy: bool = False
+    # None if no login was given.
+    login: LoginResult | None = None
     # How long a step waited before calling the port silent.
     patience: float = 0.0
     steps: list[ProbeStep] = field(default_factory=list)
@@ -161,6 +196,16 @@ class ProbeFacts:
     @property
     def speaks_grpc_or_hangs(self) -> bool:
         return self.grpc is not None and self.grpc.outcome in ("status", "silent")
+
+    @property
+    def not_serving(self) -> bool:
+        """The health service says so of the server as a whole."""
+        return self.grpc is not None and self.grpc.ok and Message(self.grpc.body).unsigned(1) == _NOT_SERVING
+
+    @property
+    def unavailable(self) -> bool:
+        """The health call ended so. A known system has better ways to say how it is."""
+        return self.grpc is not None and self.grpc.status == codes.UNAVAILABLE and self.survey is None
 
     def served_right_after(self, moment: float, now: float) -> bool:
         """A gRPC server answered this probe, which ended `now`, sooner after `moment` than any could restart."""
@@ -207,19 +252,27 @@ class Asker(Protocol):
     async def call(self, *calls: ProbeCall, wait: float) -> list[Rpc]:
         """Side by side. Only where `facts.grpc` is set."""
 
-    async def get(self, path: str, wait: float | None = None) -> Page | None:
-        """None where no request may be sent."""
+    async def get(
+        self, path: str, wait: float | None = None, *, headers: Sequence[tuple[str, str]] = (), most: int = 0
+    ) -> Page | None:
+        """None where no request may be sent. `most` is for a page that is longer than usual."""
+
+    def login(self, kind: LoginKind) -> str | None:
+        """None if the user gave none, or if it must not travel over this connection."""
 
     async def look_at(self, path: str) -> Page | None:
         """The same, but only if the port speaks HTTP/1 at all. It is fetched once, and listed among the steps."""
 
-    async def knock(self, data: bytes, *answers: bytes) -> bool: ...
+    async def knock(self, data: bytes, size: int) -> bytes:
+        """The start of the answer on a new connection: at least `size` bytes, if that many come."""
+
+    async def pause(self, seconds: float) -> None: ...
     async def speaks_after(self, prefix: bytes, protocol: Literal["h2", "tls"]) -> bool: ...
     async def together(self, *steps: Callable[[Asker], Awaitable[None]]) -> None: ...
 
 
 class ListedMember(NamedTuple):
-    """A server that another names as a part of its cluster. One that was added but never started has no name."""
+    """A server that another names as a part of its cluster. One that was added but never joined has no name."""
 
     id: int
     name: str
@@ -227,12 +280,21 @@ class ListedMember(NamedTuple):
     client_urls: Sequence[str]
     learner: bool = False
 
+    @property
+    def label(self) -> str:
+        return f"{self.name or 'unnamed'} ({self.id:x})"
+
 
 class Survey:
     """One system's probe steps, and what they found. On recognising the port, it makes itself `facts.survey`."""
 
     # They are sent beside the first gRPC call, so that a server that hangs is waited for only once.
     first_calls: ClassVar[Sequence[ProbeCall]] = ()
+    # The login that it can use, and the cause for one that is refused.
+    login_kind: ClassVar[LoginKind | None] = None
+    login_refused: Cause | None = None
+    # The steps whose failure may be the fault of another member.
+    about_others: ClassVar[Sequence[str]] = ()
     # What the port is, and how to connect to it if that is not as to any other.
     identity: str | None = None
     how_to_connect: str | None = None
@@ -240,7 +302,13 @@ class Survey:
     is_private = False
     # The cause for a gRPC client at this port, if the port is one of the system's that serve no gRPC.
     not_grpc: Cause | None = None
+    # It is as it should be that this port serves no gRPC.
+    needs_no_grpc = False
     members: Sequence[ListedMember] = ()
+
+    @property
+    def cluster_id(self) -> int:
+        return 0
 
     @property
     def node(self) -> int:

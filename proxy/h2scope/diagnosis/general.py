@@ -1,6 +1,6 @@
 """The rows that hold for any HTTP/2 peer, in the order in which they are asked: the most specific first."""
 
-from h2scope.diagnosis import absence, crowds, health, hops, reaching, samples, settings, stalls, tls
+from h2scope.diagnosis import absence, crowds, health, hops, probing, reaching, samples, settings, stalls, tls
 from h2scope.diagnosis.calls import (
     answers,
     capacity,
@@ -23,5 +23,5 @@ from h2scope.diagnosis.rows import rows_in
 FIRST = rows_in(hops, samples, crowds)
 LAST = rows_in(
     health, reaching, tls, detector, visibility, settings, sizes, goaways, requests, cuts, capacity, violations, quotas,
-    timeouts, answers, failing, separators, services, spells, protocols, stalls, absence,
+    timeouts, answers, failing, separators, services, spells, protocols, stalls, absence, probing,
 )  # fmt: skip

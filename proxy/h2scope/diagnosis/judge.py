@@ -1,6 +1,9 @@
 """What a probe's facts mean, for `h2scope probe` and the running proxy alike."""
 
-from h2scope.diagnosis.cause import Verdict
+from dataclasses import replace
+
+from h2scope.diagnosis import probing
+from h2scope.diagnosis.cause import Verdict, rival
 from h2scope.diagnosis.certificates import (
     certificate_lines,
     own_certificate_refused,
@@ -25,15 +28,40 @@ from h2scope.wire import codes
 GATEWAY_ERRORS = (502, 503)
 _COMMON_ALPN = {"h2", "http/1.1", "http/1.0", "grpc-exp"}
 _INTERNAL_ERROR, _NO_APPLICATION_PROTOCOL = 80, 120
+_WANTS_LOGIN = (401, 403)
+
+# fmt: off
+_NOT_JOINED = rival("member-not-joined",
+    "it is a member of a cluster, and serves no client until it has joined or found a leader",
+    "probe its peer port, or another member, with --cluster")
+_UNSERVED_RIVALS = [
+    rival(BACKEND_DOWN, "it is a proxy with no working server behind it", "probe that server's own port"),
+    rival("turned-away", "it turns requests away, at a rate limit or for maintenance", "read its error log")]
+_GUARD_RIVALS = [
+    rival("login-required", "a gateway wants a login before it passes calls on",
+        "probe it with a token in H2SCOPE_BEARER_TOKEN"),
+    rival(NOT_GRPC, "it is a web server that serves no gRPC, or none to this address", "check the port and its rules")]
+_STRANGER_RIVALS = [
+    rival(NOT_GRPC, "the port belongs to another program", "see which process listens there, with `ss -ltnp`"),
+    rival("opening-refused", "it serves gRPC, but turned this connection away", "probe again, and read its log")]
+# fmt: on
 
 
 def judge(facts: ProbeFacts, desk: Desk) -> list[Verdict]:
-    """Cause before consequence."""
+    """Cause before consequence. Every step that failed is accounted for."""
     # Told nothing, the probe takes the port as it is, provided that it can verify it.
     verified = facts.handshake is not None and facts.handshake.verified and not facts.handshake.also_plaintext
     uses_tls = verified if facts.wants_tls is None else facts.wants_tls
-    problem = judge_port(facts, uses_tls, "the probe", facts.target) or _judge_tls(facts) or _judge_answer(facts)
-    return [problem] if problem else [*_judge_alpn(facts), *desk.verdicts(facts)]
+    if problem := judge_port(facts, uses_tls, "the probe", facts.target) or _judge_tls(facts):
+        verdicts = [problem]
+    else:
+        verdicts = [*_judge_login(facts), *_judge_alpn(facts)]
+        answer = _judge_answer(facts)
+        verdicts += desk.verdicts(facts) if facts.survey or not answer else []
+        verdicts += [answer] if answer else _judge_health(facts)
+    if facts.silent:
+        verdicts = [replace(own, candidates=[*own.cause.rivals, _NOT_JOINED]) for own in verdicts]
+    return [*verdicts, *probing.unaccounted(facts, verdicts)]
 
 
 def judge_port(facts: ProbeFacts, uses_tls: bool, client: str, server: str) -> Verdict | None:
@@ -104,9 +132,15 @@ def _judge_answer(facts: ProbeFacts) -> Verdict | None:
         return None
     if call is not None and call.outcome == "http":
         evidence = [f"a gRPC call got HTTP {call.http_status:03} and no gRPC status", *filter(None, [call.server])]
+        if call.http_status == 503:
+            summary = f"{server} says that the service is unavailable"
+            return BACKEND_DOWN.seen(summary, evidence, "possible", candidates=_UNSERVED_RIVALS)
         if call.http_status in GATEWAY_ERRORS:
-            summary = f"{server} is a proxy that cannot reach the server behind it"
-            return BACKEND_DOWN.seen(summary, evidence)
+            return BACKEND_DOWN.seen(f"{server} is a proxy that cannot reach the server behind it", evidence)
+        if call.http_status in _WANTS_LOGIN and not survey:
+            if facts.login and facts.login.outcome == "refused":
+                return None
+            return NOT_GRPC.seen(f"{server} lets no gRPC call in", evidence, "possible", candidates=_GUARD_RIVALS)
     elif call is not None:
         ended = f"RST_STREAM {codes.error_name(call.code)}" if call.code is not None else "a closed connection"
         evidence = [f"a gRPC call was answered with {ended}"]
@@ -114,14 +148,49 @@ def _judge_answer(facts: ProbeFacts) -> Verdict | None:
         evidence = [f'the HTTP/2 preface got GOAWAY {codes.error_name(http2.goaway[0])} "{http2.goaway[1]}"']
     else:
         evidence = [f"to the HTTP/2 preface it {REPLIES[http2.reply]}"]
-    if survey and survey.not_grpc:  # nothing is wrong with it; it is only not the port for gRPC
+    if survey and survey.not_grpc:  # nothing need be wrong with it; it is only not the port for gRPC
         summary = f"{server} is {survey.identity}, which serves no gRPC"
         return survey.not_grpc.seen(summary, evidence, "certain", severity="info")
+    if _drops_requests(facts):
+        evidence += [f"GET {path} was {page}" for path, page in facts.pages.items() if not call]
+        summary = f"{server} speaks HTTP, but drops well-formed requests without an answer"
+        return probing.DROPS_REQUESTS.seen(summary, evidence)
     if facts.handshake is not None and facts.handshake.tls.alpn == "http/1.1":
         summary = f"{server} selects HTTP/1.1 by ALPN, and will not speak HTTP/2"
         return ALPN_MISMATCH.seen(summary, evidence, "certain")
-    confidence: Confidence = "certain" if facts.answers else "possible"
-    return NOT_GRPC.seen(f"{server} does not answer gRPC", evidence, confidence)
+    if http2.reply == "http1" or (call is not None and call.outcome == "http") or _serves_pages(facts):
+        return NOT_GRPC.seen(f"{server} does not answer gRPC", evidence, "certain")
+    return NOT_GRPC.seen(f"{server} does not answer gRPC", evidence, "possible", candidates=_STRANGER_RIVALS)
+
+
+def _serves_pages(facts: ProbeFacts) -> bool:
+    return any(page.status for page in facts.pages.values())
+
+
+def _drops_requests(facts: ProbeFacts) -> bool:
+    if facts.grpc is not None:
+        return facts.grpc.outcome in ("reset", "closed") and not _serves_pages(facts)
+    outcomes = {page.outcome for page in facts.pages.values()}
+    return facts.http2 is not None and facts.http2.reply == "http1" and outcomes == {"closed"}
+
+
+def _judge_login(facts: ProbeFacts) -> list[Verdict]:
+    if (login := facts.login) is None or not login.failed:
+        return []
+    cause = (facts.survey and facts.survey.login_refused) or probing.LOGIN_REFUSED
+    if login.outcome == "refused":
+        return [cause.seen(f"{facts.target} refuses the login in {login.kind.variable}", [login.detail])]
+    summary = f"{facts.target} does not let the login in {login.kind.variable} do all that the probe asks"
+    return [cause.seen(summary, [login.detail], severity="warning")]
+
+
+def _judge_health(facts: ProbeFacts) -> list[Verdict]:
+    asked = "grpc.health.v1.Health/Check, for the server as a whole, got"
+    if facts.not_serving:
+        return [probing.NOT_SERVING.seen(f"{facts.target} says that it is not serving", [f"{asked} NOT_SERVING"])]
+    if facts.unavailable:
+        return [probing.UNAVAILABLE.seen(f"{facts.target} says that it is unavailable", [f"{asked} {facts.grpc}"])]
+    return []
 
 
 def _judge_alpn(facts: ProbeFacts) -> list[Verdict]:

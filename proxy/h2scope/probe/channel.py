@@ -1,5 +1,6 @@
 """One short connection of a probe, with or without TLS."""
 
+import re
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -14,9 +15,11 @@ from h2scope.transport import note_failure, note_success, reason
 from h2scope.wire import tls
 from h2scope.wire.certificates import describe_certificate
 from h2scope.wire.first_bytes import classify_upstream
+from h2scope.wire.text import wire_text
 
 _READ_SIZE = 16_384
-_OPENING_SIZE = 16
+_OPENING_SIZE = 512
+_SERVER = re.compile(rb"\r\nserver: *([^\r]*)\r", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,11 @@ class Channel:
             return "closed" if self._ended or self.error else "silent"
         spoken: dict[str | None, Reply] = {"h2": "h2", "http1": "http1", "tls": "tls"}
         return spoken.get(classify_upstream(self._opening), "opaque")
+
+    def server(self) -> str:
+        """The name that it gave itself, if it answered in HTTP/1."""
+        found = _SERVER.search(self._opening) if self.reply() == "http1" else None
+        return wire_text(found[1], 100) if found else ""
 
     async def send(self, data: bytes) -> None:
         if self._session is not None:

@@ -1,6 +1,7 @@
 """The probe as an HTTP/1 client."""
 
 import ssl
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import h11
@@ -23,24 +24,27 @@ class Browser:
     endpoint: Endpoint
     context: ssl.SSLContext | None = None
 
-    async def get(self, path: str, wait: float | None = None) -> Page:
-        page, started = Page("silent", 0.0), trio.current_time()
+    async def get(self, path: str, wait: float | None, headers: Sequence[tuple[str, str]], most: int) -> Page:
+        page, body, started = Page("silent", 0.0), bytearray(), trio.current_time()
+        most = most or _LONGEST_BODY
         with trio.move_on_after(wait or self.endpoint.patience):
             async with open_channel(self.endpoint) as channel:
                 if self.context is None or await channel.start_tls(self.context, ALPN):
-                    await _exchange(channel, path, page)
+                    await _exchange(channel, path, headers, page, body, most)
                 if page.outcome == "silent" and channel.reply() != "silent":
                     page.outcome = "closed"
-        page.seconds = trio.current_time() - started
+        page.seconds, page.body = trio.current_time() - started, wire_text(bytes(body), most)
         return page
 
 
-async def _exchange(channel: Channel, path: str, page: Page) -> None:
-    connection, body = h11.Connection(h11.CLIENT), b""
-    headers = [("host", channel.endpoint.authority), ("user-agent", USER_AGENT), ("connection", "close")]
+async def _exchange(
+    channel: Channel, path: str, extra: Sequence[tuple[str, str]], page: Page, body: bytearray, most: int
+) -> None:
+    connection = h11.Connection(h11.CLIENT)
+    headers = [("host", channel.endpoint.authority), ("user-agent", USER_AGENT), ("connection", "close"), *extra]
     try:
         await channel.send(connection.send(h11.Request(method="GET", target=path, headers=headers)))
-        while len(body) < _LONGEST_BODY:
+        while len(body) < most:
             event = connection.next_event()
             if event is h11.NEED_DATA:
                 connection.receive_data(await channel.receive())
@@ -50,7 +54,6 @@ async def _exchange(channel: Channel, path: str, page: Page) -> None:
                 page.headers = {wire_text(name): wire_text(value, 100) for name, value in kept}
             elif isinstance(event, h11.Data):
                 body += event.data
-                page.body = wire_text(body, _LONGEST_BODY)
             elif not isinstance(event, h11.InformationalResponse):
                 return
     except h11.ProtocolError:

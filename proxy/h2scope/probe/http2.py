@@ -33,7 +33,7 @@ class Session:
         self._h2.initiate_connection()
         await self.channel.send(prefix + self._h2.data_to_send())
         self.facts.ping_s = await self._ping()
-        self.facts.reply = self.channel.reply()
+        self.facts.reply, self.facts.server = self.channel.reply(), self.channel.server()
         return self.facts
 
     async def call(self, *requests: ProbeCall, wait: float) -> list[Rpc]:

@@ -20,22 +20,23 @@ _MOST_FILES = 4
 _MOST_FIELDS = 1000
 
 
-async def reflect(ask: Asker) -> None:
+async def reflect(ask: Asker, like: ProbeCall) -> None:
+    """The calls carry the same login as `like`."""
     facts = ask.facts
     listing = bytes_field(_LIST_SERVICES, b"*")
-    answers = await ask.call(*(ProbeCall(method, listing) for method in _METHODS), wait=facts.patience)
-    for method, answer in zip(_METHODS, answers, strict=True):
+    calls = [like._replace(method=method, message=listing) for method in _METHODS]
+    for call, answer in zip(calls, await ask.call(*calls, wait=facts.patience), strict=True):
         if answer.ok and (said := Message(answer.body)).has(_SERVICES):
             names = [service.text(1) for service in said.message(_SERVICES).messages(1)]
             facts.services = sorted(set(filter(None, names)))[:_MOST_SERVICES]
-            await _list_methods(ask, method, facts.services)
+            await _list_methods(ask, call, facts.services)
             return
 
 
-async def _list_methods(ask: Asker, method: str, services: list[str]) -> None:
+async def _list_methods(ask: Asker, like: ProbeCall, services: list[str]) -> None:
     """Each service gets all of its methods or none, so that a missing one means something."""
     described = sorted(services, key=lambda name: name.startswith("grpc."))[:_MOST_DESCRIBED]
-    calls = (ProbeCall(method, bytes_field(_FILE_WITH_SYMBOL, name.encode())) for name in described)
+    calls = (like._replace(message=bytes_field(_FILE_WITH_SYMBOL, name.encode())) for name in described)
     for service, answer in zip(described, await ask.call(*calls, wait=ask.facts.patience), strict=True):
         methods = methods_in(answer.body, service)
         if len(ask.facts.methods) + len(methods) <= _MOST_METHODS:

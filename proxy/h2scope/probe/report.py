@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 import msgspec
 
 from h2scope import events
-from h2scope.diagnosis.checklist import how_to_connect, identity
+from h2scope.diagnosis.checklist import how_to_connect, identity, member_step
 from h2scope.diagnosis.detector import Desk
-from h2scope.diagnosis.facts import ProbeFacts
+from h2scope.diagnosis.facts import ListedMember, ProbeFacts
 from h2scope.diagnosis.judge import judge
 from h2scope.diagnosis.rows import Rows
 from h2scope.events import Finding, ProbeStep
@@ -27,6 +27,12 @@ class MemberReport(msgspec.Struct):
     name: str
     client_urls: Sequence[str]
     steps: list[ProbeStep]
+    peer_urls: Sequence[str]
+    # As the member itself gives it; None if it could not be asked.
+    cluster_id: str | None
+    # Its line in the list of members.
+    ok: bool
+    detail: str
 
 
 class Report(msgspec.Struct):
@@ -43,14 +49,10 @@ class Report(msgspec.Struct):
 
 def report_of(facts: ProbeFacts, rows: Rows, cluster: bool) -> Report:
     desk = Desk(Scope(socket.gethostname()), rows, may_probe=False)
+    desk.note_probe(None, facts)
     for verdict in judge(facts, desk):
         desk.findings.add(verdict, facts.at)
-    members = [
-        MemberReport(
-            f"{own.id:x}", own.name, own.client_urls, facts.members[own.id].steps if own.id in facts.members else []
-        )
-        for own in (facts.survey.members if cluster and facts.survey else ())
-    ]
+    members = [_member_report(facts, own) for own in (facts.survey.members if cluster and facts.survey else ())]
     return Report(
         v=events.FORMAT_VERSION,
         target=facts.target,
@@ -73,7 +75,7 @@ def checklist_lines(report: Report, paint: Paint, width: int) -> Iterator[str]:
     yield from map(line, report.steps)
     if report.members:
         yield "\nMembers"
-        yield from (line(_member_step(member)) for member in report.members)
+        yield from (line(ProbeStep(step=own.name or own.id, ok=own.ok, detail=own.detail)) for own in report.members)
     if report.identity or report.connect:
         yield ""
     if report.identity:
@@ -82,11 +84,16 @@ def checklist_lines(report: Report, paint: Paint, width: int) -> Iterator[str]:
         yield textwrap.fill(f"To connect: {printable(report.connect)}.", width, subsequent_indent="  ")
 
 
-def _member_step(member: MemberReport) -> ProbeStep:
-    name, urls = member.name or member.id, ", ".join(member.client_urls)
-    if not member.steps:
-        return ProbeStep(step=name, ok=False, detail=f"{urls or 'no client URL'}: not checked")
-    failed = next((step for step in member.steps if not step.ok), None)
-    shown = failed or next((step for step in member.steps if step.step == "status"), member.steps[-1])
-    detail = f"{shown.step}: {shown.detail}" if failed else shown.detail
-    return ProbeStep(step=name, ok=failed is None, detail=f"{urls}  {detail}")
+def _member_report(facts: ProbeFacts, member: ListedMember) -> MemberReport:
+    client, peer, check = facts.members.get(member.id), facts.peers.get(member.id), member_step(facts, member)
+    ids = (probe.survey.cluster_id for probe in (client, peer) if probe and probe.survey)
+    return MemberReport(
+        id=f"{member.id:x}",
+        name=member.name,
+        client_urls=member.client_urls,
+        steps=client.steps if client else [],
+        peer_urls=member.peer_urls,
+        cluster_id=next((f"{own:x}" for own in ids if own), None),
+        ok=check.ok,
+        detail=check.detail,
+    )

@@ -2,7 +2,9 @@
 
 import socket
 import time
+from collections.abc import Sequence
 from contextlib import AsyncExitStack
+from dataclasses import replace
 
 import trio
 
@@ -11,15 +13,17 @@ from h2scope.config.errors import ConfigError
 from h2scope.config.model import Upstream, make_upstream
 from h2scope.diagnosis.cause import ProbeWish
 from h2scope.diagnosis.checklist import checklist
-from h2scope.diagnosis.facts import Handshake, ListedMember, ProbeCall, ProbeFacts, Survey
+from h2scope.diagnosis.facts import Handshake, Http2, LoginResult, ProbeCall, ProbeFacts, Survey
 from h2scope.events import ProbeStep
 from h2scope.probe import contexts, http1
 from h2scope.probe.asker import PortAsker
 from h2scope.probe.channel import Channel, Endpoint, open_channel
 from h2scope.probe.http1 import Browser
 from h2scope.probe.http2 import Session
+from h2scope.probe.login import BEARER, Logins
 from h2scope.probe.reflection import reflect
 from h2scope.transport import reason
+from h2scope.wire import codes
 
 PATIENCE = 2.0
 _ALPN = ["h2", "http/1.1"]
@@ -27,12 +31,13 @@ _MOST_ADDRESSES = 4
 # Under TLS 1.3 a server turns a client certificate down only after the handshake.
 _ALERT_WAIT = 0.5
 _HEALTH = ProbeCall("/grpc.health.v1.Health/Check")
+_NO_LOGINS = Logins()
 
 
 async def run_wish(wish: ProbeWish, upstream: Upstream, catalogue: Catalogue) -> ProbeFacts:
     """For the running proxy. It mostly asks because of a mute close, so it tries both TLS and plaintext."""
     prober = _Prober(upstream, catalogue, PATIENCE, deep=wish.deep, tries_both=not wish.deep)
-    prober.facts.wants_tls = upstream.tls or None
+    prober.facts.wants_tls, prober.facts.by_proxy = upstream.tls or None, True
     try:
         return await prober.run()
     except ConfigError as error:  # a certificate file that is being replaced
@@ -40,39 +45,51 @@ async def run_wish(wish: ProbeWish, upstream: Upstream, catalogue: Catalogue) ->
 
 
 async def probe(
-    upstream: Upstream, catalogue: Catalogue, patience: float = PATIENCE, cluster: bool = False
+    upstream: Upstream,
+    catalogue: Catalogue,
+    patience: float = PATIENCE,
+    cluster: bool = False,
+    logins: Logins = _NO_LOGINS,
 ) -> ProbeFacts:
     """Only with `cluster` does it dial addresses that the server names. Raises `ConfigError` for a bad TLS file."""
     if upstream.tls:
         await contexts.verifying(upstream, _ALPN)
-    facts = await _Prober(upstream, catalogue, patience, deep=True).run()
-    if cluster and facts.survey is not None:
-        async with trio.open_nursery() as nursery:
-            for member in facts.survey.members:
-                nursery.start_soon(_probe_member, facts, member, upstream, catalogue)
+    facts = await _Prober(upstream, catalogue, patience, deep=True, logins=logins).run()
+    facts.whole_cluster = cluster
+
+    async def visit(found: dict[int, ProbeFacts], member_id: int, urls: Sequence[str], deep: bool) -> None:
+        own_logins = replace(logins, need_tls=True) if deep else _NO_LOGINS
+        for url in urls:
+            try:
+                listed = contexts.for_member(upstream, make_upstream(url))
+            except ConfigError:
+                continue
+            if listed.address.path is None:  # a socket's path means nothing on this machine
+                found[member_id] = await _Prober(listed, catalogue, patience, deep, logins=own_logins).run()
+                if found[member_id].connected:
+                    return
+
+    async with trio.open_nursery() as nursery:
+        for member in facts.survey.members if cluster and facts.survey else ():
+            nursery.start_soon(visit, facts.members, member.id, member.client_urls, True)
+            nursery.start_soon(visit, facts.peers, member.id, member.peer_urls, False)
     return facts
-
-
-async def _probe_member(facts: ProbeFacts, member: ListedMember, upstream: Upstream, catalogue: Catalogue) -> None:
-    for url in member.client_urls:
-        try:
-            listed = make_upstream(url)
-        except ConfigError:
-            continue
-        if listed.address.path is None:  # a socket's path means nothing on this machine
-            prober = _Prober(contexts.for_member(upstream, listed), catalogue, facts.patience, deep=True)
-            facts.members[member.id] = await prober.run()
-            if prober.facts.connected:
-                return
 
 
 class _Prober:
     def __init__(
-        self, upstream: Upstream, catalogue: Catalogue, patience: float, deep: bool, tries_both: bool = False
+        self,
+        upstream: Upstream,
+        catalogue: Catalogue,
+        patience: float,
+        deep: bool,
+        tries_both: bool = False,
+        logins: Logins = _NO_LOGINS,
     ) -> None:
         self._upstream = upstream
         self._catalogue = catalogue
         self._deep = deep
+        self._logins = logins
         self._tries_both = tries_both
         self._channels = AsyncExitStack()
         # The connection that showed that the port is open, until a step uses it.
@@ -98,7 +115,9 @@ class _Prober:
                     await self._find_transport(endpoint)
                     await self._identify(endpoint)
         facts.seconds = trio.current_time() - started
-        servers = [facts.grpc.server if facts.grpc else ""]
+        if facts.login is None and facts.answers and (kind := next(iter(self._logins.values), None)):
+            facts.login = LoginResult(kind, "untested", f"not sent, because {kind.variable} is not for this port")
+        servers = [step.server for step in (facts.grpc, facts.http2) if step]
         servers += [page.headers.get("server", "") for page in facts.pages.values()]
         facts.product = self._catalogue.product_of(" ".join(servers), facts.http2.settings if facts.http2 else {})
         facts.steps = checklist(facts)
@@ -197,7 +216,7 @@ class _Prober:
         if handshake is not None and facts.speaks_tls and not handshake.also_plaintext:
             usable = handshake.verified and handshake.tls.error is None
             browser = Browser(endpoint, await contexts.verifying(self._upstream, http1.ALPN)) if usable else None
-        ask = PortAsker(facts, self._deep, endpoint, self._session, browser)
+        ask = PortAsker(facts, self._deep, endpoint, self._session, browser, self._logins)
         surveys, answers = [system.survey() for system in self._catalogue.systems], []
         if self._session is not None:
             first_calls = (call for survey in surveys for call in survey.first_calls)
@@ -206,8 +225,9 @@ class _Prober:
             own, answers = answers[: len(survey.first_calls)], answers[len(survey.first_calls) :]
             if facts.survey is None:
                 await survey.identify(ask, own)
+        health = await _show_bearer(ask) if facts.grpc is not None and facts.survey is None else _HEALTH
         if facts.grpc is not None and facts.grpc.outcome == "status":
-            await reflect(ask)
+            await reflect(ask, health)
         answered = self._session is not None or any(page.outcome == "answered" for page in facts.pages.values())
         if facts.silent:
             await self._look_for_late_close()
@@ -228,7 +248,33 @@ class _Prober:
             if facts.survey is None and not (facts.http2 and facts.http2.reply == "h2"):
                 await survey.knock(ask)
         if not (facts.is_private or facts.speaks_tls):
-            async with open_channel(ask.endpoint) as channel:
-                # This form of the header claims no address.
-                answer = await Session(channel).open(b"PROXY UNKNOWN\r\n")
-                facts.needs_proxy_header = answer.reply == "http1" or answer.ping_s is not None
+            # This form of the header claims no address. A web server answers any line that it cannot read, so the
+            # header counts only if another line in its place does not do as well.
+            with_header = await _opening_after(b"PROXY UNKNOWN\r\n", ask.endpoint)
+            helped = with_header.reply == "http1" or with_header.ping_s is not None
+            if helped and with_header.reply == "http1":
+                helped = (await _opening_after(b"PROBE UNKNOWN\r\n", ask.endpoint)).reply != "http1"
+            facts.needs_proxy_header = helped
+
+
+async def _opening_after(line: bytes, endpoint: Endpoint) -> Http2:
+    async with open_channel(endpoint) as channel:
+        return await Session(channel).open(line)
+
+
+async def _show_bearer(ask: PortAsker) -> ProbeCall:
+    """Asks after its health again, with the token if there is one. Gives the call as it was last made."""
+    facts = ask.facts
+    if facts.grpc is None or not (token := ask.login(BEARER)):
+        return _HEALTH
+    call = _HEALTH._replace(metadata=(("authorization", f"Bearer {token}"),), secret=token)
+    without, (answer,) = facts.grpc, await ask.call(call, wait=facts.patience)
+    if answer.status == codes.UNAUTHENTICATED or answer.http_status == 401:
+        facts.login = LoginResult(BEARER, "refused", f"the health check with the token got {answer}")
+    elif answer.status == codes.PERMISSION_DENIED or answer.http_status == 403:
+        facts.login = LoginResult(BEARER, "limited", f"the health check with the token got {answer}")
+    elif answer.outcome == "status" and (without.wants_login or without.http_status in (401, 403)):
+        facts.login, facts.grpc = LoginResult(BEARER, "accepted", "the token was accepted"), answer
+    else:
+        facts.login = LoginResult(BEARER, "untested", "sent, but the health check does not show whether it is valid")
+    return call

@@ -33,6 +33,7 @@ PRODUCT = Product("nginx", header="nginx", rank=20,
     hints={
         "accept-proxy": "nginx: proxy_protocol on the listen line",
         "calls-per-connection": "nginx: keepalive_requests",
+        "drop-rule": "nginx: return 444",
         "enable-grpc": "nginx: http2 and grpc_pass",
         "h2-backend": "nginx: grpc_pass instead of proxy_pass",
         "header-buffer": "nginx: large_client_header_buffers",

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from urllib.parse import urlsplit
 
-from h2scope.diagnosis.cause import Kind, Outcome, Resolved
+from h2scope.diagnosis.cause import Kind, Outcome, Resolved, rival
 from h2scope.diagnosis.detector import Answer, Desk, Detector, explains, sees
 from h2scope.diagnosis.health import FROZEN, NO_LEADER
 from h2scope.diagnosis.reaching import UPSTREAM_DOWN
@@ -25,7 +25,13 @@ BYPASS = Kind("proxy-bypass", "info",
     "A client fetched an etcd member list whose addresses lead around the proxy.",
     "A client that dials the listed addresses (etcdctl with --cluster, Go's client with AutoSyncInterval) leaves the "
     "proxy, and its calls are then neither seen nor faulted. Other clients are not affected. To keep them all, turn "
-    "that off, or put each member's proxy in its --advertise-client-urls.", needs="a proxy")
+    "that off, or put each member's proxy in its --advertise-client-urls.", needs="a proxy",
+    rivals=[
+        rival("proxy-bypass", "the client goes on to dial the listed addresses",
+            "see whether its calls stop appearing here while it keeps working"),
+        rival("list-only-read", "the client only reads the list", "see whether its calls keep appearing here")])
+_TOO_SOON = rival("members-just-connected", "all are up, but one has been connected for less than 5 s",
+    "try the change again")
 # fmt: on
 
 
@@ -61,7 +67,8 @@ class Membership(Detector):
         seats = self.seats(call.link.listener.name)
         evidence = [f"{call.method} ended with `{call.message}`", *(quorum.roll_call(seats) if seats else [])]
         summary = "etcd refuses to change its members, because too few of those listed are in touch."
-        return [quorum.SPARE_MEMBERS_GONE.seen(summary, evidence, key="refusal", count=1, verbatim=True)]
+        more = {"key": "refusal", "count": 1, "verbatim": True, "candidates": [*quorum.open_causes(seats), _TOO_SOON]}
+        return [quorum.SPARE_MEMBERS_GONE.seen(summary, evidence, None, **more)]
 
     @sees(Tick)
     def judge_lists(self, tick: Tick) -> Iterator[Outcome]:
