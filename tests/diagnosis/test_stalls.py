@@ -1,8 +1,12 @@
 """h2scope's own stall is named, and no one else is blamed for it."""
 
+from itertools import accumulate
+
 import pytest
 
+from h2scope.app.loop_health import Pulse
 from h2scope.diagnosis.facts import ProbeFacts
+from h2scope.state.scope import Scope
 from h2scope.wire import codes
 from tests.support.cli import RunningProxy
 from tests.support.etcd_client import RANGE, WATCH, EtcdClient
@@ -149,3 +153,16 @@ def test_a_stopped_proxy_before_a_healthy_etcd(start, etcd):
     wait_until(lambda: any("is gone" in str(found["evidence"]) for found in proxy.api("/api/findings")["findings"]))
     assert proxy.stop() == 0
     assert {found["kind"] for found in proxy.findings()} == {"proxy-stalled"}
+
+
+@pytest.mark.parametrize(
+    ("gaps", "stalls"),
+    [([0.1] * 50, []), ([0.6, *[0.1] * 30] * 3, []), ([1.0], [1.0]), ([0.6, 0.1] * 4, [1.8, 0.6])],
+    ids=["running", "now and then", "stopped", "starved"],
+)
+def test_the_pulse_notices_one_long_pause_or_many_short_ones(gaps, stalls):
+    scope, times = Scope("test"), accumulate([0, *gaps])
+    pulse = Pulse(scope, lambda: next(times))
+    for _ in gaps:
+        pulse.beat()
+    assert [round(stall.seconds, 2) for stall in reversed(scope.notices)] == stalls

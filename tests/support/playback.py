@@ -92,7 +92,7 @@ class Playback:
         self.script.append(("stall", (seconds,)))
         since, self.now = self.now, self.now + seconds
         self._swept_at = self.now - 1
-        self.scope.observe(Stalled(since, len(self.scope.links), at=self.now))
+        self.scope.observe(Stalled(since, len(self.scope.links), seconds, at=self.now))
         self.settle()
 
     def play(self, steps):

@@ -1,6 +1,8 @@
 """Measures how long the event loop keeps traffic waiting."""
 
+import math
 import time
+from collections.abc import Callable
 
 import trio
 
@@ -10,6 +12,9 @@ from h2scope.state.observations import Stalled
 from h2scope.state.scope import Scope
 
 _TICK = 0.1
+# Pauses of this length that take up half of that time are starvation, and so is each that follows on a stall.
+_SHORTEST_PAUSE = 0.35
+_STARVED_WITHIN = 3.0
 
 
 class _Turns(trio.abc.Instrument):
@@ -28,14 +33,29 @@ class _Turns(trio.abc.Instrument):
 class Pulse:
     """Notices that the whole process has stood still. It beats on a timer, and before anything is examined."""
 
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, scope: Scope, clock: Callable[[], float] = time.monotonic) -> None:
         self._scope = scope
-        self._beat_at = time.monotonic()
+        self._clock = clock
+        self._beat_at = clock()
+        # When each of the latest short pauses began, and how long it was.
+        self._pauses: list[tuple[float, float]] = []
+        self._stalled_at = -math.inf
 
     def beat(self) -> None:
-        since, self._beat_at = self._beat_at, time.monotonic()
-        if self._beat_at - since >= SHORTEST_STALL + _TICK:
-            self._scope.notices.insert(0, Stalled(since, len(self._scope.links), at=self._beat_at))
+        since, now = self._beat_at, self._clock()
+        self._beat_at = now
+        if now - since < _SHORTEST_PAUSE:
+            return
+        self._pauses = [*(pause for pause in self._pauses if now - pause[0] < _STARVED_WITHIN), (since, now - since)]
+        lost = sum(seconds for _, seconds in self._pauses)
+        if now - since >= SHORTEST_STALL:
+            lost = now - since
+        elif lost >= _STARVED_WITHIN / 2 or since - self._stalled_at < SHORTEST_STALL:
+            since = self._pauses[0][0]
+        else:
+            return
+        self._pauses, self._stalled_at = [], now
+        self._scope.notices.insert(0, Stalled(since, len(self._scope.links), lost, at=now))
 
 
 async def watch_loop(tally: Tally, pulse: Pulse) -> None:

@@ -21,10 +21,11 @@ _UNSEEN = "no failure was seen, but one inside TLS that passes through, or of a 
 
 # fmt: off
 PROXY_STALLED = Kind("proxy-stalled", "warning",
-    "h2scope itself did not run for a second or more, so it relayed nothing. It draws no other conclusion from what "
+    "h2scope itself did not run for a second or more, or for half of 3 s in shorter pauses. It draws no other "
+    "conclusion from what "
     "ended in that time or in the second after it, or from a call, lease or probe that spent a third of its time in "
     "the stall. It is `info` if it lasted under 3 s and no failure was seen. Each further failure or stall adds to "
-    "its count. Pauses of under a second show only in `h2scope_loop_lag_seconds`.",
+    "its count. Fewer or shorter pauses show only in `h2scope_loop_lag_seconds`.",
     "Look at h2scope's own process first: whether it was stopped or its container paused, and whether it is short of "
     "CPU (a container's CPU limit) or swapping. A failure that comes again while h2scope runs gets its own finding.",
     needs="a proxy", confidence="certain")
@@ -35,6 +36,7 @@ PROXY_STALLED = Kind("proxy-stalled", "warning",
 class _Standstill:
     since: float
     until: float
+    seconds: float
     is_told: bool = False
     failures: int = 0
     # By the type of observation, so that many failed calls do not crowd out a lost lease.
@@ -45,15 +47,17 @@ class _Standstill:
         return self.since <= end <= self.until + _CATCHING_UP or shared > (end - start) * _TELLING_SHARE
 
     def tell(self, seen: Observation) -> Verdict:
-        harm, seconds = seen.harm(), self.until - self.since
+        harm, seconds = seen.harm(), self.seconds
         examples = self.examples.setdefault(type(seen), [])
         is_news = bool(harm) and len(examples) < _MOST_EXAMPLES
         examples += [harm] * is_news
         count = int(not self.is_told or self.failures > 0)
         self.is_told, self.failures = True, self.failures + bool(harm)
         tally = f"{counted(self.failures, 'failure')} came with it, and may or may not have been its doing"
+        whole = self.until - self.since
+        share = f" out of {format_duration(whole)}" * (whole - seconds > 0.01)
         return PROXY_STALLED.seen(
-            f"h2scope itself stood still for {format_duration(seconds)}, and relayed nothing",
+            f"h2scope itself stood still for {format_duration(seconds)}{share}, and relayed nothing",
             [tally, *chain(*self.examples.values())] if self.failures else [_UNSEEN],
             severity=None if self.failures or seconds >= _LONG_STALL else "info",
             count=count,
@@ -68,7 +72,7 @@ class Standstills:
     def set_aside(self, seen: Observation) -> list[Verdict] | None:
         """What to say in place of examining it, or None if it is to be examined."""
         if isinstance(seen, Stalled):
-            self._latest.append(_Standstill(seen.since, seen.at))
+            self._latest.append(_Standstill(seen.since, seen.at, seen.seconds))
             return [self._latest[-1].tell(seen)] if seen.open_links else []
         span = seen.span() if self._latest and seen.place.rule is None else None
         for stall in reversed(self._latest):

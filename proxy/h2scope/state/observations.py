@@ -204,6 +204,8 @@ class Stalled(Observation, frozen=True):
 
     since: float
     open_links: int
+    # Less than all of that time, if it was starved: it then ran in between.
+    seconds: float
 
 
 class Tick(Observation, frozen=True):
