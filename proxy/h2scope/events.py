@@ -91,6 +91,8 @@ class TlsFacts(Record, kw_only=True):
     verify_code: int | None = None
     # Passing through: the bytes of the first few turns, the client's first. TLS 1.3 hides an alert, not its size.
     turns: list[int] = []
+    # Passing through: the versions in the client's hello. An older hello names only its newest.
+    versions_offered: list[str] = []
 
 
 class ListenerInfo(Record, kw_only=True):

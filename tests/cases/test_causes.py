@@ -2,6 +2,7 @@
 
 import contextlib
 import resource
+import ssl
 import subprocess
 import sys
 
@@ -13,6 +14,7 @@ from tests.support.cli import h2scope
 from tests.support.etcd import Etcd
 from tests.support.etcd_client import RANGE, EtcdClient
 from tests.support.grpc_service import ECHO
+from tests.support.hops import Nginx
 from tests.support.waiting import wait_until
 from tests.support.watched import text_of
 
@@ -92,3 +94,21 @@ def test_a_rule_that_makes_etcd3_send_goaway_is_not_a_mesh_defect(start, watch, 
     assert "goaway-dropped-streams" not in {finding.kind for finding in findings}
     assert all(finding.injected for finding in findings if finding.severity != "info")
     assert "linkerd" not in proxy.log().lower()
+
+
+@pytest.mark.parametrize(
+    ("server", "cause", "words"),
+    [
+        ("ssl_protocols TLSv1.3;", "tls-version-mismatch", "it speaks TLSv1.3"),
+        ("ssl_protocols TLSv1.2; ssl_ciphers CHACHA20;", "no-shared-cipher", "none of the client's cipher suites"),
+        ("ssl_reject_handshake on;", "server-name-unknown", "asked for the name localhost"),
+    ],
+)
+def test_a_tls_offer_that_the_port_refuses(start, watch, service, certs, server, cause, words):
+    proxy = watch(start(Nginx(service.address, tls=certs.server, server=server)).address)
+    context = ssl.create_default_context(cafile=certs.ca)
+    context.maximum_version = ssl.TLSVersion.TLSv1_2
+    context.set_ciphers("ECDHE+AESGCM")
+    with raw.dial(proxy.address) as sock, pytest.raises(ssl.SSLError):
+        context.wrap_socket(sock, server_hostname="localhost")
+    assert proxy.expect("tls-handshake-failed", words, cause=cause).confidence != "possible"

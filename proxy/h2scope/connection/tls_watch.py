@@ -19,6 +19,7 @@ class TlsWatch:
         for message in self._readers[side].feed(data):
             if isinstance(message, tls.ClientHello):
                 facts.server_name, facts.alpn_offered = message.server_name, message.alpn
+                facts.versions_offered = message.versions
             elif isinstance(message, tls.ServerHello):
                 facts.version, facts.alpn, facts.negotiated = message.version, message.alpn, True
             elif isinstance(message, tls.PeerCertificate):

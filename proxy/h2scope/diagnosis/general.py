@@ -16,12 +16,12 @@ from h2scope.diagnosis.calls import (
     timeouts,
     violations,
 )
-from h2scope.diagnosis.openings import detector, protocols, visibility
+from h2scope.diagnosis.openings import detector, offers, protocols, visibility
 from h2scope.diagnosis.rows import rows_in
 
 # The systems' and products' own rows are asked between these two.
 FIRST = rows_in(hops, samples, crowds)
 LAST = rows_in(
-    health, reaching, tls, detector, visibility, settings, sizes, goaways, requests, cuts, capacity, violations, quotas,
-    timeouts, answers, failing, separators, services, spells, protocols, stalls, absence, probing,
+    health, reaching, tls, offers, detector, visibility, settings, sizes, goaways, requests, cuts, capacity, violations,
+    quotas, timeouts, answers, failing, separators, services, spells, protocols, stalls, absence, probing,
 )  # fmt: skip

@@ -105,7 +105,7 @@ class Setup:
         while not messages and not reader.finished and len(records) < _LONGEST_OPENING:
             more = await self._read(self.client)
             messages, records = reader.feed(more), records + more
-        hello = messages[0] if messages and isinstance(messages[0], tls.ClientHello) else tls.ClientHello(None, [])
+        hello = messages[0] if messages and isinstance(messages[0], tls.ClientHello) else tls.ClientHello(None, [], [])
         return data[: opening.offset], records, hello
 
     async def _originate_tls(self) -> None:

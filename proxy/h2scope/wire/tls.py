@@ -25,6 +25,8 @@ ALERT_NAMES = {
 class ClientHello:
     server_name: str | None
     alpn: list[str]
+    # Without the extension that lists them, only the newest that it speaks.
+    versions: list[str]
 
 
 @dataclass(frozen=True)
@@ -156,6 +158,9 @@ def _parse_handshake(kind: int, body: bytes) -> Message | None:
     while protocols and len(alpn) < 32:
         alpn.append(wire_text(protocols.vector(1)))
     if kind == _CLIENT_HELLO:
-        return ClientHello(wire_text(_Cursor(extensions.get(_SERVER_NAME, b"")[3:]).vector(2), 255) or None, alpn)
+        name = wire_text(_Cursor(extensions.get(_SERVER_NAME, b"")[3:]).vector(2), 255) or None
+        listed = _Cursor(extensions.get(_SUPPORTED_VERSIONS, b"")[1:])
+        offered = {listed.number(2) for _ in range(16)} & _VERSIONS.keys() or {version}
+        return ClientHello(name, alpn, [_VERSIONS[number] for number in sorted(offered) if number in _VERSIONS])
     version = _Cursor(extensions.get(_SUPPORTED_VERSIONS, b"")).number(2) or version
     return ServerHello(_VERSIONS.get(version, f"0x{version:04x}"), alpn[0] if alpn else None)

@@ -7,6 +7,7 @@ from h2scope.diagnosis.cause import Verdict
 from h2scope.diagnosis.judge import judge_alert, judge_port
 from h2scope.diagnosis.openings import suspects
 from h2scope.diagnosis.openings.case import PROMPT, Case
+from h2scope.diagnosis.openings.offers import compare_offer
 from h2scope.diagnosis.tls import (
     ALPN_MISMATCH,
     CERT_EXPIRED,
@@ -37,6 +38,8 @@ def explain_passthrough(case: Case) -> Verdict | None:
         summary = f"{case.server} refused the client's certificate, or the lack of one"
         evidence = [f"it sent the TLS alert {tls.alert} ({tls.alert_value})", *case.exchange()]
         return CLIENT_CERT_REJECTED.seen(summary, evidence, "likely" if tls.alert_value == 40 else "certain")
+    if tls.alert and (verdict := compare_offer(case, tls)):
+        return verdict
     if tls.alert_from == "upstream":
         return judge_alert(tls, "the client", case.server)
     if not tls.negotiated or link.closed_at - link.opened_at >= PROMPT or not tls.turns:
