@@ -266,3 +266,12 @@ def test_one_silent_connection_among_newer_ones_is_no_limit():
     call(wires[0], True)
     scene.wait(2)
     assert "connection-limit" not in scene.alarms
+
+
+@pytest.mark.parametrize("larger_works", [True, False])
+def test_large_headers_are_not_blamed_where_larger_ones_succeed(larger_works):
+    scene = Scene()
+    wire = scene.dial()
+    call(wire, True, token="x" * (12_000 if larger_works else 10))
+    call(wire, False, token="x" * 10_000)
+    assert (standing(scene).kind == "metadata-too-large") != larger_works

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar, cast
@@ -12,6 +12,7 @@ from h2scope.diagnosis.cause import Cause, Outcome, Setting, Verdict
 from h2scope.diagnosis.facts import ProbeFacts
 from h2scope.diagnosis.measures import readings_of
 from h2scope.diagnosis.rows import Rows
+from h2scope.diagnosis.samples import Samples
 from h2scope.diagnosis.store import FindingStore
 from h2scope.state.observations import AboutCall, Ended, Failed, Makers, SeenLink, SeenListener
 from h2scope.state.scope import Scope
@@ -56,6 +57,7 @@ class Desk:
         self.may_probe = may_probe
         self.limits = scope.limits
         self.findings = FindingStore(scope, rows)
+        self.samples = Samples(rows)
         # Each as it was last observed.
         self.listeners: dict[str, SeenListener] = {}
         # The latest probe of each.
@@ -138,12 +140,19 @@ class Desk:
             elif role == "explains" and isinstance(row, Cause) and row.when and row.summary:
                 yield from [partial(self._try_row, row)] if issubclass(subject, row.when.sees) else []
 
+    def _has_passed(self, link: SeenLink, readings: Mapping[str, float]) -> bool:
+        """A call that went as far has succeeded, which rules a limit out."""
+        name = link.listener.name
+        return any(self.samples.furthest(name, measure, self.now) >= value for measure, value in readings.items())
+
     def _try_row(self, cause: Cause, subject: object) -> Answer:
         if not self.rows.shows(cause, subject):
             return None
         verdict, link = cause.tell(subject), getattr(subject, "link", None)
         if cause.measures and link is not None:
             readings = readings_of(subject, *cause.measures) if isinstance(subject, AboutCall) else {}
+            if verdict.confidence != "certain" and self._has_passed(link, readings):
+                return None
             bounds = pinning.around(dict.fromkeys(cause.measures, -1.0) | readings)
             verdict = self.pin(verdict, link, subject, bounds)
         return [verdict]

@@ -11,7 +11,7 @@ from h2scope.diagnosis.rows import Rows
 from h2scope.diagnosis.stalls import Standstills
 from h2scope.diagnosis.wishes import WishQueue
 from h2scope.events import Finding, Probe
-from h2scope.state.observations import AboutCall, AboutLink, Concluded, Observation, SeenListener, Tick
+from h2scope.state.observations import AboutCall, AboutLink, Concluded, Observation, SeenListener, Succeeded, Tick
 from h2scope.state.scope import Scope
 
 
@@ -54,6 +54,8 @@ class Diagnosis:
             return
         if isinstance(seen, AboutCall):
             self._store.confront(seen)
+        if isinstance(seen, Succeeded):
+            desk.samples.keep(seen)
         for outcome in chain(desk.ask(seen) or (), chain.from_iterable(desk.answers("sees", seen))):
             self._accept(outcome, seen)
         if isinstance(seen, Tick):

@@ -1,6 +1,6 @@
 """The rows that hold for any HTTP/2 peer, in the order in which they are asked: the most specific first."""
 
-from h2scope.diagnosis import absence, crowds, health, hops, probing, reaching, samples, settings, stalls, tls
+from h2scope.diagnosis import absence, crowds, health, hops, probing, reaching, settings, stalls, tls
 from h2scope.diagnosis.calls import (
     answers,
     capacity,
@@ -20,7 +20,7 @@ from h2scope.diagnosis.openings import detector, offers, protocols, visibility
 from h2scope.diagnosis.rows import rows_in
 
 # The systems' and products' own rows are asked between these two.
-FIRST = rows_in(hops, samples, crowds)
+FIRST = rows_in(hops, crowds)
 LAST = rows_in(
     health, reaching, tls, offers, detector, visibility, settings, sizes, goaways, requests, cuts, capacity, violations,
     quotas, timeouts, answers, failing, separators, services, spells, protocols, stalls, absence, probing,

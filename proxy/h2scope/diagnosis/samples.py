@@ -4,7 +4,7 @@ import re
 from collections import defaultdict, deque
 
 from h2scope.diagnosis.contrast import Traits
-from h2scope.diagnosis.detector import Desk, Detector, sees
+from h2scope.diagnosis.rows import Rows
 from h2scope.diagnosis.signs import Sign
 from h2scope.state.observations import AboutCall, Succeeded
 from h2scope.state.recent import Recent
@@ -15,17 +15,17 @@ USUAL_HEADER = Sign(bytes, re.compile(rb":|grpc-|content-|accept|(te|user-agent|
 _LATEST = 128
 _MEMORY = 300.0
 _MOST_HEADERS = 32
+_MOST_FLAWS = 256
 
 
-class Samples(Detector):
-    def __init__(self, desk: Desk) -> None:
-        super().__init__(desk)
+class Samples:
+    def __init__(self, rows: Rows) -> None:
+        self._rows = rows
         self._latest: dict[str, deque[Traits]] = defaultdict(lambda: deque(maxlen=_LATEST))
         # By listener and measure, the success that went furthest; and by listener and method, the latest.
         self._furthest: dict[str, dict[str, Traits]] = defaultdict(dict)
-        self._flawed: Recent[float] = Recent(desk.limits.findings)
+        self._flawed: Recent[float] = Recent(_MOST_FLAWS)
 
-    @sees(Succeeded)
     def keep(self, call: Succeeded) -> None:
         if call.place.rule is not None:
             return
@@ -41,18 +41,18 @@ class Samples(Detector):
 
     def traits(self, call: AboutCall) -> Traits:
         names = call.header_names[:_MOST_HEADERS]
-        return Traits.of(call, frozenset(name[:64] for name in names if not self.desk.rows.shows(USUAL_HEADER, name)))
+        return Traits.of(call, frozenset(name[:64] for name in names if not self._rows.shows(USUAL_HEADER, name)))
 
-    def successes(self, listener: str) -> list[Traits]:
+    def successes(self, listener: str, now: float) -> list[Traits]:
         """Oldest first."""
         kept = {id(one): one for one in (*self._furthest[listener].values(), *self._latest[listener])}
-        return sorted((one for one in kept.values() if self.desk.now - one.at < _MEMORY), key=lambda one: one.at)
+        return sorted((one for one in kept.values() if now - one.at < _MEMORY), key=lambda one: one.at)
 
-    def furthest(self, listener: str, measure: str) -> float:
+    def furthest(self, listener: str, measure: str, now: float) -> float:
         """The largest value with which a call has lately succeeded."""
         one = self._furthest[listener].get(measure)
-        return one.readings[measure] if one and self.desk.now - one.at < _MEMORY else 0.0
+        return one.readings[measure] if one and now - one.at < _MEMORY else 0.0
 
-    def is_tolerated(self, listener: str, flaw: Flaw) -> bool:
+    def is_tolerated(self, listener: str, flaw: Flaw, now: float) -> bool:
         at = self._flawed.get((listener, flaw.name, flaw.header))
-        return at is not None and self.desk.now - at < _MEMORY
+        return at is not None and now - at < _MEMORY

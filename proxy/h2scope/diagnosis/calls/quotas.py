@@ -11,7 +11,6 @@ from h2scope.diagnosis.cause import Kind, Outcome, Resolved, rival
 from h2scope.diagnosis.contrast import Traits, passed_round_size, same_total
 from h2scope.diagnosis.detector import Answer, Desk, Detector, explains
 from h2scope.diagnosis.measures import MEASURES
-from h2scope.diagnosis.samples import Samples
 from h2scope.state.observations import Failed
 from h2scope.state.recent import Recent
 from h2scope.state.timers import AT_ONCE, is_round, tolerance
@@ -36,7 +35,6 @@ STREAM_QUOTA = Kind("stream-quota", "warning",
 class Quotas(Detector):
     def __init__(self, desk: Desk) -> None:
         super().__init__(desk)
-        self._samples = desk.detector(Samples)
         self._failures: Recent[deque[Traits]] = Recent(desk.limits.findings)
 
     @explains(Failed)
@@ -44,7 +42,7 @@ class Quotas(Detector):
         ending, listener = call.ending, call.link.listener.name
         if ending.by != "upstream" or ending.rule or ending.how not in ("rst_stream", "http", "end_stream"):
             return None
-        latest, how = self._samples.traits(call), str(ending)
+        latest, how = self.desk.samples.traits(call), str(ending)
         if not latest.growing or call.at_deadline:
             return None
         failures = self._failures.set((listener, how), self._failures.get((listener, how)) or deque(maxlen=_REMEMBERED))
@@ -53,7 +51,7 @@ class Quotas(Detector):
         failures.append(latest)
         measure, alike = same_total([*earlier, latest]) or ("", [])
         total, step = latest.readings[measure], latest.growing[measure]
-        if len(alike) <= len(earlier) // 2 or self._samples.furthest(listener, measure) > total:
+        if len(alike) <= len(earlier) // 2 or self.desk.samples.furthest(listener, measure, call.at) > total:
             return None
         round_size, settings = passed_round_size(total, step), self.desk.settings(call.link, call, [measure])
         ages = [one.age for one in alike]

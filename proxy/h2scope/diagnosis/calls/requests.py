@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 from h2scope.diagnosis.calls.violations import PROTOCOL_VIOLATION, Accusation
 from h2scope.diagnosis.cause import Cause, Verdict
-from h2scope.diagnosis.detector import Answer, Desk, Detector, explains
-from h2scope.diagnosis.samples import Samples
+from h2scope.diagnosis.detector import Answer, Detector, explains
 from h2scope.state.observations import Failed, SeenLink
 from h2scope.state.timers import SHORTEST_TIMER
 from h2scope.wire import codes
@@ -46,10 +45,6 @@ _BY_FLAW = {cause.name: cause for cause in CAUSES}
 
 
 class Requests(Detector):
-    def __init__(self, desk: Desk) -> None:
-        super().__init__(desk)
-        self._samples = desk.detector(Samples)
-
     @explains(Failed)
     def refused(self, call: Failed) -> Answer:
         ending = call.ending
@@ -72,7 +67,7 @@ class Requests(Detector):
 
     def _blame(self, link: SeenLink, flaws: Sequence[Flaw], evidence: list[str]) -> list[Verdict] | None:
         """A flaw with which another call has succeeded is not the reason."""
-        flaws = [flaw for flaw in flaws if not self._samples.is_tolerated(link.listener.name, flaw)]
+        flaws = [flaw for flaw in flaws if not self.desk.samples.is_tolerated(link.listener.name, flaw, self.desk.now)]
         if not flaws:
             return None
         besides = [f"also wrong is the client's {flaw.words}" for flaw in flaws[1:]]

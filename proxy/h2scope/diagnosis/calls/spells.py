@@ -16,7 +16,6 @@ from h2scope.diagnosis.detector import Answer, Desk, Detector, explains, sees
 from h2scope.diagnosis.facts import Probed
 from h2scope.diagnosis.judge import judge_port
 from h2scope.diagnosis.outages import RESTART_TAKES
-from h2scope.diagnosis.samples import Samples
 from h2scope.diagnosis.signs import ends
 from h2scope.diagnosis.tls import PLAINTEXT_TO_TLS
 from h2scope.events import Severity
@@ -97,7 +96,6 @@ class _Spell:
 class FailingCalls(Detector):
     def __init__(self, desk: Desk) -> None:
         super().__init__(desk)
-        self._samples = desk.detector(Samples)
         self._spells: Recent[_Spell] = Recent(desk.limits.findings)
 
     @explains(Failed)
@@ -113,7 +111,7 @@ class FailingCalls(Detector):
             spell = _Spell(call.at, call, causes)
         self._spells.set(key, spell)
         spell.latest, spell.causes, spell.count = call, causes, spell.count + 1
-        spell.failures.append(self._samples.traits(call))
+        spell.failures.append(self.desk.samples.traits(call))
         if spell.count <= _COMPARED or call.at - spell.compared_at >= _COMPARED_EVERY:
             self._compare(spell)
         outcomes = list(self._tell(spell, self._weigh(spell), 1))
@@ -140,7 +138,7 @@ class FailingCalls(Detector):
     def _compare(self, spell: _Spell) -> None:
         call, spell.compared_at = spell.latest, self.desk.now
         if call.ending.rule is None:
-            comparison = contrast(spell.failures, self._samples.successes(call.link.listener.name))
+            comparison = contrast(spell.failures, self.desk.samples.successes(call.link.listener.name, self.desk.now))
             spell.comparison = comparison if comparison.alternate else self._with_other_listeners(spell, comparison)
 
     def _with_other_listeners(self, spell: _Spell, comparison: Comparison) -> Comparison:
