@@ -275,3 +275,88 @@ def test_a_terminal_gets_a_progress_bar(tmp_path):
             while chunk := terminal.read(4096):
                 shown += chunk
     assert b"Reading" in shown and b"100%" in shown
+
+
+def test_a_dumb_terminal_gets_no_escapes(tmp_path):
+    path = tmp_path / "log"
+    path.write_bytes(b"".join(incident().lines()) * 2000)
+    shown = {}
+    for term in ("xterm", "dumb"):
+        ours, theirs = pty.openpty()
+        environment = os.environ | {"TERM": term, "NO_COLOR": ""}
+        with subprocess.Popen([EXECUTABLE, "explain", path], stdout=theirs, stderr=theirs, env=environment):
+            os.close(theirs)
+            shown[term] = b""
+            with open(ours, "rb", 0) as terminal, contextlib.suppress(OSError):
+                while chunk := terminal.read(4096):
+                    shown[term] += chunk
+    assert b"\x1b[1m" in shown["xterm"] and b"Incident 1" in shown["dumb"] and b"\x1b" not in shown["dumb"]
+
+
+@pytest.mark.parametrize(
+    ("action", "line"), [("expired", "a lease expired"), ("invalid_ttl", "a lease was answered with an impossible TTL")]
+)
+def test_a_lease_is_told_as_its_event_has_it(account_of, action, line):
+    log = Log()
+    log.add(1, events.Lease(action=action, lease="1"), conn=1)
+    assert [own.what for own in account_of(log).timeline] == [line]
+
+
+@pytest.mark.parametrize("severity", ["warning", "info"])
+def test_candidates_are_shown_with_their_checks(account_of, severity):
+    log = Log()
+    candidate = events.Candidate(cause="slow-disk", summary="The disk is slow.", check="Read its metrics.")
+    log.finding(1, "hung", "upstream-hung", severity, confidence="possible", candidates=[candidate])
+    account = account_of(log)
+    assert account.findings[0].candidates == [candidate]
+    assert "Candidate: The disk is slow. Read its metrics." in text_of(account)
+
+
+def test_a_withdrawn_finding_is_no_incident_and_no_cause(tmp_path):
+    log = Log()
+    log.finding(1, "frozen", "upstream-frozen")
+    log.finding(2, "slow", "failing-calls", "warning", caused_by="frozen")
+    log.finding(3, "frozen", "upstream-frozen", state="resolved", withdrawn="An old connection got answers.")
+    path = log.write(tmp_path / "log")
+    done, account = h2scope("explain", path), json.loads(h2scope("explain", "--json", path).stdout)
+    assert done.returncode == 0 and done.stdout.count("upstream-frozen") == 1 and "follows from" not in done.stdout
+    assert "upstream-frozen: An old connection got answers." in done.stdout
+    assert [(one["id"], one["caused_by"]) for one in account["findings"]] == [("slow", None)]
+    assert [one["withdrawn"] for one in account["withdrawn"]] == ["An old connection got answers."]
+
+
+@pytest.mark.parametrize("story", [["open", "withdrawn", "open"], ["open", "resolved", "open", "withdrawn"]])
+def test_a_withdrawal_takes_back_only_its_own_occasion(account_of, story):
+    log = Log()
+    for at, step in enumerate(story, 1):
+        state, reason = "open" if step == "open" else "resolved", "Not so." if step == "withdrawn" else None
+        log.finding(at, "frozen", "upstream-frozen", state=state, withdrawn=reason)
+    account = account_of(log)
+    assert ([one.withdrawn for one in account.findings], account.withdrawn) == ([None], [])
+
+
+@pytest.mark.parametrize("killed", [False, True])
+def test_a_log_without_a_client_says_so(account_of, killed):
+    log = Log()
+    if not killed:
+        log.stopped(9)
+    account = account_of(log)
+    text = text_of(account)
+    assert account.no_client == ["front"] and ("as far as its log goes" in account.notes[0]) == killed
+    assert "No client connected to front." in text and "http_proxy" in text and "No incident" not in text
+
+
+@pytest.mark.parametrize("case", ["used", "no start", "filtered", "only findings", "dropped"])
+def test_a_log_that_may_have_had_clients_does_not(account_of, case):
+    log = Log(ready=case != "no start")
+    if case == "used":
+        log.opened(1)
+    elif case == "no start":
+        log.add(1, events.Rules(action="loaded", source="file", rules=[], armed=0))
+    elif case == "filtered":
+        log.stopped(9).connections = 3
+    elif case == "only findings":
+        log.finding(1, "blip", "upstream-down", "info")
+    else:
+        log.add(1, events.LogDropped(sink="file", count=4))
+    assert "No client" not in text_of(account_of(log))

@@ -307,6 +307,7 @@ def test_heavy_traffic_with_any_skew(account_of, seed):
 def test_the_hop_fault_leads_its_incident(account_of):
     front, back = two_sides(skew=-50)
     timed_out(front, back, 2)
+    timed_out(front, back, 5)
     front.finding(4, "timer", "stream-timeout")
     back.finding(20, "lease", "lease-lost")
     front.finding(10, "other", "too-many-pings")
@@ -316,7 +317,7 @@ def test_the_hop_fault_leads_its_incident(account_of):
 
 
 def test_a_finding_in_front_follows_from_the_rule_behind(account_of):
-    front, back = two_sides(skew=20)
+    front, back = two_sides(skew=20, log_calls=True)
     front.reset(2, 4, server="nginx")
     back.reset(2.002, 3.999, "STREAM_CLOSED", "proxy", rule="mine")
     front.finding(4, "echo", "failing-calls")

@@ -63,3 +63,23 @@ def test_a_huge_log_keeps_its_failure_and_says_what_was_left_out(visit, tmp_path
     expect(page.locator("#notes")).to_contain_text("of 30,001 events")
     expect(page.locator("#detail .verdict")).to_contain_text("STREAM_CLOSED")
     assert (tmp_path / "report.html").stat().st_size < 4 << 20
+
+
+def test_candidates_are_shown_with_their_checks(visit, tmp_path):
+    unsure = finding("upstream-hung", "warning")
+    unsure.candidates = [events.Candidate(cause="disk", summary="The disk is slow.", check=f"Read {HOSTILE}")]
+    page = report(visit, tmp_path, findings=[unsure])
+    expect(page.locator(".candidates li")).to_have_text([f"The disk is slow. Read {HOSTILE_AS_SHOWN}"])
+    expect(page.locator(".candidates")).to_be_visible()
+
+
+def test_a_withdrawn_finding_is_no_incident_and_no_cause(visit, tmp_path):
+    raised, taken_back = (stamped(finding("upstream-frozen", "error"), second) for second in (2, 3))
+    taken_back.state, taken_back.withdrawn = "resolved", "An old connection got answers."
+    logged = [stamped(events.ConnectionOpen(client="a", upstream="b"), 1), raised, taken_back]
+    page = report(visit, tmp_path, logged, [taken_back, finding("effect", "warning", "upstream-frozen")])
+    expect(page.locator(".finding .kind")).to_have_text(["effect"])
+    expect(page.locator("#findings")).not_to_contain_text("follows from")
+    expect(page.locator("#findings-count")).to_have_text("1 open · 1 withdrawn")
+    expect(page.locator(".withdrawn")).to_have_text("upstream-frozen was withdrawn: An old connection got answers.")
+    expect(page.locator(".row.connection")).not_to_contain_text("upstream-frozen")

@@ -15,6 +15,8 @@ class Log:
         self.name, self.skew, self.log_calls = name, skew, log_calls
         self.upstream = upstream or f"behind-{name}:2379"
         self.events = []
+        # Of the events that are added from now on.
+        self.listener = "main"
         self._stream = -1
         if ready:
             self.ready(0)
@@ -22,7 +24,7 @@ class Log:
     def add(self, at, event, conn=None):
         event.v, event.time, event.proxy = 1, events.timestamp(START + self.skew + at), self.name
         if conn is not None:
-            event.listener, event.conn = "main", conn
+            event.listener, event.conn = self.listener, conn
         self.events.append(event)
         return event
 
@@ -78,7 +80,7 @@ class Log:
             "state": "open", "caused_by": None, "injected": False,
         }  # fmt: skip
         finding = self.add(at, events.Finding(id=id, kind=kind, severity=severity, **usual | fields))
-        finding.listener = "main"
+        finding.listener = self.listener
         return finding
 
     def lines(self):

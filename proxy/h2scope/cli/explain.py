@@ -105,7 +105,7 @@ def _progress(files: tuple[str, ...]) -> Iterator[Callable[[int], None]]:
     """A bar on a terminal's standard error. Gives the function to call with each number of bytes read."""
     total = sum(map(os.path.getsize, files)) if all(map(os.path.isfile, files)) else None
     is_quick = total is not None and total < _WORTH_A_PROGRESS_BAR and not any(file.endswith(".gz") for file in files)
-    if is_quick or not sys.stderr.isatty():
+    if is_quick or not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
         yield lambda size: None
         return
     # Without a total, the bar only shows that it is moving.
@@ -129,8 +129,9 @@ def _print_json(account: Account, captured: IO[bytes]) -> None:
 
 def _print_text(account: Account, html: str | None) -> None:
     from h2scope.explain.render import Renderer
+    from h2scope.outputs.terminal import wants_colour
 
-    colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    colour = sys.stdout.isatty() and wants_colour(sys.stdout.fileno())
     width = max(60, min(shutil.get_terminal_size((_WIDEST, 0)).columns, _WIDEST))
     text = Renderer(account, colour, width).text() + (f"\n\nWrote {html}" if html else "")
     click.echo(text.encode(sys.stdout.encoding or "utf-8", "backslashreplace"))

@@ -7,14 +7,18 @@ import msgspec
 
 from h2scope import events
 from h2scope.events import Confidence, Finding
-from h2scope.explain import causes, milestones
-from h2scope.explain.blame import SURENESS, Blame, Judge
-from h2scope.explain.digest import Digest, FailureGroup, SeenFinding, seconds_or
+from h2scope.explain import milestones
+from h2scope.explain.blame import Blame, Judge
+from h2scope.explain.causes import Linker
+from h2scope.explain.digest import Digest, FailureGroup
+from h2scope.explain.findings import SeenFinding, seconds_or
 from h2scope.explain.hop_faults import LOG_CALLS_ADVICE, add_hop_faults, clock_gap
 from h2scope.explain.paths import Hop, PathFinder, align_clocks
 from h2scope.explain.witnesses import MOST_WITNESSES, Vantage, Witness
 from h2scope.explain.wording import counted
 from h2scope.wire import codes
+
+_NEED_NO_CLIENT = {"no-client", "proxy-stalled"}
 
 
 class Input(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -60,11 +64,15 @@ class Account(msgspec.Struct, kw_only=True):
     last: str | None
     paths: list[Path]
     findings: list[Finding]
+    # Those that later traffic contradicted. They are no incidents.
+    withdrawn: list[Finding]
     # By a finding's id, the proxy and listener or the captured server that it is about.
     seen_by: dict[str, str]
     timeline: list[Line]
     failed_calls: int
     routine: dict[str, int]
+    # The proxies whose logs show that no client connected.
+    no_client: list[str]
     notes: list[str]
 
 
@@ -76,11 +84,17 @@ def make_account(digest: Digest, inputs: list[Input], notes: list[str]) -> Accou
         digest.calls.index()
         hops = finder.hops()
     align_clocks(hops)
-    blames = Judge(digest, hops).blames()
-    add_hop_faults(digest, blames)
-    for hop in hops:
-        causes.link_across(digest, hop, [blame for judged in blames.values() for blame in judged])
-    notes = [*notes, *_notes_on_inputs(digest), *_notes_on_hops(digest, hops, blames)]
+    judge = Judge(digest, hops)
+    blames = judge.blames()
+    linker = Linker(digest, judge, hops, blames)
+    linker.link(add_hop_faults(digest, blames))
+    unused = [witness for witness in witnesses.all if _had_no_client(digest, witness)]
+    notes = [
+        *notes,
+        *_notes_on_unused(digest, unused),
+        *_notes_on_inputs(digest),
+        *_notes_on_hops(digest, hops, blames, finder.confused),
+    ]
     if finder.untried_pairs:
         notes.append(f"{counted(finder.untried_pairs, 'pair')} of proxies went uncompared; give fewer logs at once.")
     return Account(
@@ -89,10 +103,14 @@ def make_account(digest: Digest, inputs: list[Input], notes: list[str]) -> Accou
         last=max((corrected(witness, witness.last) for witness in witnesses.all), default=None),
         paths=[_path(hop) for hop in hops],
         findings=_in_order(digest.findings),
-        seen_by={name: _place(seen.witness, seen.vantage) for name, seen in digest.findings.items()},
+        withdrawn=_in_order(digest.withdrawn),
+        seen_by={
+            name: _place(seen.witness, seen.vantage) for name, seen in (digest.findings | digest.withdrawn).items()
+        },
         timeline=sorted(_lines(digest, blames), key=lambda line: line.first),
         failed_calls=sum(group.calls.count for group in digest.failures.values()) + digest.left_out["failed call"],
         routine=dict((digest.routine + Counter({"successful call": digest.successes})).most_common()),
+        no_client=[witness.label for witness in unused],
         notes=notes,
     )
 
@@ -138,7 +156,7 @@ def _path(hop: Hop) -> Path:
     between = "" if hop.is_direct else f"a hop ({hop.server}) -> " if hop.server else "a hop -> "
     server = "" if hop.back.witness.is_capture else f" -> {hop.back.upstream or 'the server'}"
     summary = f"clients -> {hop.front.label} -> {between}{hop.back.label}{server}"
-    if not hop.ordered:
+    if hop.doubt:
         summary = f"possibly {summary}"
     if abs(hop.offset) >= 0.1:
         summary += f". The clock of {hop.back.label} is {clock_gap(hop)}; the times here allow for that"
@@ -167,12 +185,9 @@ def _lines(digest: Digest, blames: dict[FailureGroup, list[Blame]]) -> Iterator[
 
 
 def _origins(digest: Digest, blames: list[Blame]) -> Iterator[Origin]:
-    alike = defaultdict(list)
-    for blame in blames:
-        alike[blame.maker, _origin(digest, blame)].append(blame.confidence)
-    for (maker, summary), confidences in sorted(alike.items(), key=lambda item: -len(item[1])):
-        confidence = max(confidences, key=SURENESS.index)
-        yield Origin(made_by=maker, count=len(confidences), confidence=confidence, summary=summary)
+    alike = Counter((blame.maker, blame.confidence, _origin(digest, blame)) for blame in blames)
+    for (maker, confidence, summary), count in alike.most_common():
+        yield Origin(made_by=maker, count=count, confidence=confidence, summary=summary)
 
 
 def _origin(digest: Digest, blame: Blame) -> str:
@@ -184,6 +199,8 @@ def _origin(digest: Digest, blame: Blame) -> str:
         verb = {"changed": "changed", "withheld": "its ending was withheld"}.get(blame.deed or "", "made")
         return f"{verb} by the hop between {front} and {back}" + ("" if behind else f", since {back} has no such call")
     if blame.maker == "front" and ahead:
+        if ahead.rule and ahead.by != "proxy":
+            return f"brought about by rule `{ahead.rule}` at {front}, not by the hop"
         return f"made by {milestones.sender(ahead.by, ahead.rule)} at {front}, not by the hop"
     if not behind or not ahead:
         return f"made behind {back}, not by the hop: {blame.doubt}"
@@ -193,6 +210,27 @@ def _origin(digest: Digest, blame: Blame) -> str:
     maker = f"by {milestones.sender('proxy', behind.rule)} at {back}" if behind.by == "proxy" else f"behind {back}"
     reworded = f", as {behind}" if str(behind) != str(ahead) else ""
     return f"made {maker}{reworded}; the hop only passed it on"
+
+
+def _had_no_client(digest: Digest, witness: Witness) -> bool:
+    if witness.had_clients or witness.damage or not all(run.is_whole and not run.dropped for run in witness.runs):
+        return False
+    # Without the count at its end, a finding about traffic shows that the traffic was filtered out.
+    kinds = {seen.finding.kind for seen in digest.findings.values() if seen.witness is witness}
+    return kinds <= _NEED_NO_CLIENT or all(run.stopped_at is not None for run in witness.runs)
+
+
+def _notes_on_unused(digest: Digest, unused: list[Witness]) -> Iterator[str]:
+    told = {seen.witness for seen in digest.findings.values() if seen.finding.kind == "no-client"}
+    for witness in unused:
+        if witness not in told:
+            where = ", ".join([vantage.listen for vantage in witness.vantages.values()][:8])
+            so_far = "" if witness.runs[-1].stopped_at is not None else ", as far as its log goes"
+            yield (
+                f"No client connected to {witness.label} ({where}){so_far}. Check the address that the client dials. "
+                "If grpc_proxy, https_proxy or http_proxy is set for the client, in lower or upper case, it may be "
+                "dialling that proxy instead."
+            )
 
 
 def _notes_on_inputs(digest: Digest) -> Iterator[str]:
@@ -211,7 +249,9 @@ def _notes_on_inputs(digest: Digest) -> Iterator[str]:
         yield f"Some connections through {', '.join(blind[:8])} could not be seen into, so their failures are not here."
 
 
-def _notes_on_hops(digest: Digest, hops: list[Hop], blames: dict[FailureGroup, list[Blame]]) -> Iterator[str]:
+def _notes_on_hops(
+    digest: Digest, hops: list[Hop], blames: dict[FailureGroup, list[Blame]], confused: set[Vantage]
+) -> Iterator[str]:
     sampled: Counter[str] = Counter()
     for group, judged in blames.items():
         if group.calls.count > len(group.calls.items) or group.outcome.by == "upstream":
@@ -220,7 +260,15 @@ def _notes_on_hops(digest: Digest, hops: list[Hop], blames: dict[FailureGroup, l
         yield f"An even sample of {sampled['checked']:,} failures in {sampled['all']:,} was looked up across the hop."
     if any(blame.log_calls_would_help for judged in blames.values() for blame in judged):
         yield f"Which side made each failure is not certain. {LOG_CALLS_ADVICE}"
-    placed = {vantage for hop in hops for vantage in (hop.front, hop.back)}
+    if confused:
+        names = sorted(vantage.label for vantage in confused)
+        more = f" and {len(names) - 8} more" if len(names) > 8 else ""
+        yield (
+            f"The calls at {', '.join(names[:8])}{more} are too alike to tell which route each took, so these were not "
+            "paired and no hop is blamed for their failures. To tell them apart, run the proxies with --log-calls and "
+            "send a few calls through one route at a time."
+        )
+    placed = confused | {vantage for hop in hops for vantage in (hop.front, hop.back)}
     unplaced = [group.outcome for group in digest.failures.values() if group.vantage not in placed]
     witnesses = digest.witnesses.all
     if len(witnesses) > 1 and any(outcome.by != "proxy" for outcome in unplaced):

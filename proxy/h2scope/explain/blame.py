@@ -8,7 +8,9 @@ from h2scope.builtin import CATALOGUE
 from h2scope.events import Confidence
 from h2scope.explain.calls import NEIGHBOURS, LoggedEnding, SeenCall
 from h2scope.explain.digest import Digest, FailureGroup
-from h2scope.explain.paths import SLACK, Hop, spread
+from h2scope.explain.paths import ENOUGH_SUPPORT, Hop
+from h2scope.explain.twins import SLACK, spread
+from h2scope.explain.witnesses import Trouble
 from h2scope.wire import codes
 
 MOST_CHECKED = 5000
@@ -18,7 +20,6 @@ _START_WINDOW = 0.5
 _TIE = 0.02
 # A successful answer that the client had not begun to get this long afterwards was not merely on its way.
 _HELD = 1.0
-_ENOUGH_SUPPORT = 3
 _IMPLAUSIBLE_SKEW = 86_400.0
 
 # `front`: the client, or the front proxy itself. `back`: the back proxy, or anything behind it.
@@ -38,6 +39,10 @@ class Blame:
     # What keeps the confidence down, or the maker unknown.
     doubt: str | None = None
     log_calls_would_help: bool = False
+    # The rule of ours that brought it about.
+    rule: str | None = None
+    # What befell a connection behind the hop, when the call itself is not there.
+    trouble: Trouble | None = None
 
 
 class _Pairing(NamedTuple):
@@ -59,40 +64,52 @@ class Judge:
         self._calls = digest.calls
         self._hops = hops
         self._sees_all: dict[int, bool] = {}
+        self._judged: dict[SeenCall, Blame | None] = {}
+        # By the vantage that asked, the twins that are spoken for, and by which call.
+        self._taken: dict[tuple[int, SeenCall], SeenCall] = {}
 
     def blames(self) -> dict[FailureGroup, list[Blame]]:
         """For the failures that have a hop on the side from which they came; of very many, for an even sample."""
         groups = [group for group in self._digest.failures.values() if self._hops_to_ask(group)]
         quota = MOST_CHECKED // max(1, len(groups))
         asked = {group: spread(group.calls.items, quota) for group in groups}
-        twins = self._assign_twins(asked)
-        return {
-            group: [blame for call in calls if (blame := twins.get(call) or self._without_twin(group, call))]
-            for group, calls in asked.items()
-        }
+        hops = {group: self._hops_to_ask(group) for group in groups}
+        twins = self._assign_twins({call: hops[group] for group in groups for call in asked[group]})
+        self._judged = {call: twins.get(call) or self._without_twin(own, call) for own in groups for call in asked[own]}
+        return {group: [blame for call in calls if (blame := self._judged[call])] for group, calls in asked.items()}
+
+    def across(self, hop: Hop, call: SeenCall) -> Blame | None:
+        """For any one call on either side of this hop, whether or not it was in the sample."""
+        in_front = call.vantage == hop.front.id
+        hops = [own for own in self._hops if (own.front is hop.front if in_front else own.back is hop.back)]
+        group = self._digest.failures.get((call.vantage, call.method, call.outcome))
+        is_asked_here = group is not None and self._hops_to_ask(group) == hops
+        if is_asked_here and call in self._judged:
+            blame = self._judged[call]
+        else:
+            blame = self._assign_twins({call: hops}).get(call)
+            if blame is None and group and is_asked_here:
+                blame = self._without_twin(group, call)
+        return blame if blame and blame.hop is hop else None
 
     def _hops_to_ask(self, group: FailureGroup) -> list[Hop]:
         ahead = [hop for hop in self._hops if hop.back is group.vantage]
         behind = [hop for hop in self._hops if hop.front is group.vantage]
         return {"upstream": behind, "client": ahead or behind, "proxy": []}[group.outcome.by]
 
-    def _assign_twins(self, asked: dict[FailureGroup, list[SeenCall]]) -> dict[SeenCall, Blame]:
+    def _assign_twins(self, asked: dict[SeenCall, list[Hop]]) -> dict[SeenCall, Blame]:
         """The best fits first, and each twin once, unless calls are too dense to be told apart."""
-        options: dict[SeenCall, list[_Pairing]] = {}
-        for group, calls in asked.items():
-            hops = self._hops_to_ask(group)
-            for call in calls:
-                options[call] = [option for hop in hops for option in self._options(hop, call)]
+        options = {call: [own for hop in hops for own in self._options(hop, call)] for call, hops in asked.items()}
         chosen: dict[SeenCall, Blame] = {}
-        taken: set[tuple[int, SeenCall]] = set()
+        taken = self._taken
         for option in sorted(chain.from_iterable(options.values()), key=lambda option: option.cost):
             call = option.call
             if call in chosen:
                 continue
             crowded = sum(not other.twin.ok for other in options[call]) >= NEIGHBOURS
-            if (call.vantage, option.twin) in taken and not crowded:
+            if taken.get((call.vantage, option.twin), call) != call and not crowded:
                 continue
-            taken.add((call.vantage, option.twin))
+            taken[call.vantage, option.twin] = call
             blame = self._with_twin(option.hop, *option.sides())
             if any(
                 self._maker(rival.hop, *rival.sides())[0] != blame.maker
@@ -140,18 +157,19 @@ class Judge:
         same_size = front.request_bytes == back.request_bytes and (
             front.response_bytes == back.response_bytes or self._outcome(front).how == "http"
         )
-        blame = Blame(hop, front, back, maker, "possible", deed)
+        rule = self._outcome(front if maker == "front" else back).rule if maker in ("front", "back") else None
+        blame = Blame(hop, front, back, maker, "possible", deed, rule=rule)
         for vantage, call in logs:
             if loss := vantage.witness.loss(call.end):
                 return replace(blame, doubt=f"the log of {vantage.label} is incomplete: {loss}")
-        if hop.support == 0:
-            return replace(blame, doubt="no other call ties the two logs together", log_calls_would_help=not complete)
-        if abs(hop.offset) > _IMPLAUSIBLE_SKEW and hop.support < _ENOUGH_SUPPORT:
+        if hop.doubt:
+            return replace(blame, doubt=hop.doubt, log_calls_would_help=not complete)
+        if abs(hop.offset) > _IMPLAUSIBLE_SKEW and hop.support < ENOUGH_SUPPORT:
             return replace(blame, doubt="the logs are more than a day apart, and few calls tie them together")
         if not complete:
             doubt = "the calls are paired by method, size and timing, among only those that were logged"
             return replace(blame, confidence="likely", doubt=doubt, log_calls_would_help=True)
-        if not (same_size and front.request_bytes and hop.ordered and hop.support >= _ENOUGH_SUPPORT) or back.ok:
+        if not (same_size and front.request_bytes and hop.ordered and hop.support >= ENOUGH_SUPPORT) or back.ok:
             return replace(blame, confidence="likely", doubt="the pairing rests on timing")
         return replace(blame, confidence="certain")
 
@@ -164,9 +182,13 @@ class Judge:
         if behind.how == "unseen" and not outlived:
             return "unknown", None
         # What a hop does about a rule's fault or the server's GOAWAY is not its own doing.
+        if ahead.rule and (behind.by == "client" or outlived):
+            return "front", None
         if behind.rule or (behind.after_goaway and not outlived):
             return "back", None
         if ahead.by == "client":
+            if ahead.rule:
+                return "front", None
             if behind.by == "client" or not (ahead.answered or back.ok == front.ok):
                 return "hop", "withheld"
             return ("front" if back.ok else "back"), None
@@ -175,9 +197,9 @@ class Judge:
         if behind.how not in ("trailers", "http") or (ahead.how, ahead.status) == (behind.how, behind.status):
             return "back", None
         # A hop may put a web server's error into gRPC's terms, and may lose an answer if the server dies after it.
-        if (behind.how == "http" and not back.ok) or hop.back.trouble_between(back.end - SLACK, back.end + SLACK):
+        if (behind.how == "http" and not back.ok) or hop.back.trouble_between(back.end, back.end + SLACK, "", SLACK):
             return "back", None
-        return "hop", "changed"
+        return ("front", None) if ahead.rule else ("hop", "changed")
 
     def _without_twin(self, group: FailureGroup, call: SeenCall) -> Blame | None:
         hops = self._hops_to_ask(group)
@@ -187,9 +209,12 @@ class Judge:
             return None
         for hop in hops:
             start, end = call.start + hop.offset, call.end + hop.offset
-            if trouble := hop.back.trouble_between(start - _START_WINDOW, end + _START_WINDOW):
-                return Blame(hop, call, None, "back", doubt=f"no call matches, but at that time {trouble}")
+            if trouble := hop.back.trouble_between(start, end, group.method, _START_WINDOW):
+                doubt = f"no call matches, but at that time {trouble.what}"
+                return Blame(hop, call, None, "back", doubt=doubt, rule=trouble.rule, trouble=trouble)
         hop = max(hops, key=lambda hop: hop.support)
+        if group.outcome.rule:
+            return Blame(hop, call, None, "front", rule=group.outcome.rule)
         runs = [hop.back.witness.run_at(call.end + hop.offset) for hop in hops]
         complete = all(run and run.logs_calls for run in runs)
         unknown = Blame(hop, call, None, "unknown")
@@ -209,6 +234,8 @@ class Judge:
             return replace(blame, doubt=doubt, log_calls_would_help=True)
         if not all(hop.back.witness.last >= call.end + hop.offset for hop in hops):
             return replace(blame, doubt=f"the log of {hop.back.label} ends before that, so the call may yet appear")
+        if hop.doubt:
+            return replace(blame, doubt=hop.doubt)
         if not self._all_traffic_is_seen(hops):
             return replace(blame, doubt="the hop may have sent it to a server whose log is missing")
         return replace(blame, confidence="likely", doubt="the call is known only by its absence")

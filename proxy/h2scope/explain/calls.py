@@ -1,7 +1,7 @@
 """Every logged call, in a temporary database: a log can hold far more of them than memory."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import starmap
 
@@ -14,6 +14,7 @@ from h2scope.state.endings import Ending
 
 MOST_NAMES = 20_000
 NEIGHBOURS = 8
+LARGEST_COUNT = (1 << 62) - 1
 # Of more quick successes than this, a share is enough to suggest how two clocks differ.
 _QUICK_CALLS_BY_SHAPE = 50_000
 # Many rows in one INSERT take half the time. Older SQLites allow 999 values.
@@ -40,6 +41,8 @@ class SeenCall(msgspec.Struct, frozen=True, order=True, gc=False):
     conn: int
     stream: int
     silence: float
+    # 1 if it ended with the client having spoken last.
+    waiting: int
 
     @property
     def end(self) -> float:
@@ -115,6 +118,18 @@ class CallTable:
         where, values = f"{self._by_shape} AND method = ? AND request_bytes = ?", (call.method, call.request_bytes)
         found = self._nearest(where, values, "duration", call.duration, within, 2 * NEIGHBOURS)
         return [other for other in found if other.vantage != call.vantage]
+
+    def named(self, names: Iterable[tuple[int, int | None, int | None]]) -> Iterator[SeenCall]:
+        """By vantage, connection and stream. Without a stream, the connection's failed calls. Only once."""
+        rows = [(vantage, conn, -1 if stream is None else stream) for vantage, conn, stream in names]
+        with _needing_room():
+            self._database.execute("CREATE TABLE named (v, c, s, PRIMARY KEY (v, c, s)) WITHOUT ROWID")
+            self._database.executemany(
+                "INSERT OR IGNORE INTO named VALUES (?, ?, ?)",
+                [row for row in rows if all(abs(value or 0) <= LARGEST_COUNT for value in row)],
+            )
+        is_named = "SELECT 1 FROM named WHERE v = vantage AND c = conn AND (s = stream OR (s = -1 AND NOT ok))"
+        return starmap(SeenCall, self._database.execute(f"SELECT * FROM calls WHERE EXISTS ({is_named})"))
 
     def _nearest(
         self, where: str, values: tuple[int, int], column: str, middle: float, within: float, most: int

@@ -1,89 +1,138 @@
-"""Ties together the findings that proxies on two sides of a hop made of the same trouble."""
+"""Ties together the findings that proxies on two sides of a hop made of the same calls.
 
-from bisect import bisect_left
-from collections.abc import Iterable
-from operator import attrgetter
+A finding names a call each time that it is written. Two findings are linked when those calls are one and the same.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 
 from h2scope.diagnosis.health import SERVER_TROUBLE
-from h2scope.explain.blame import Blame
+from h2scope.explain.blame import Blame, Judge
 from h2scope.explain.calls import SeenCall
-from h2scope.explain.digest import Digest, SeenFinding
+from h2scope.explain.digest import Digest, FailureGroup
+from h2scope.explain.findings import Mention, SeenFinding
 from h2scope.explain.paths import Hop
 from h2scope.explain.witnesses import Vantage
 
-# A proxy judges an ending at once, so the finding that it led to bears its time. A GOAWAY's close comes just after.
-_SAME_INSTANT = 0.001
-_SAME_CLOSE = 0.1
-_SAME_MOMENT = 1.0
+# A finding that is made at a call's end bears that very time, but for rounding.
+_ROUNDING = 1e-5
+_CALLS_A_MENTION = 8
 # With one of these behind it, a hop that gives up on a call is not the first cause.
 _SERVER_TROUBLES = [kind.name for kind in SERVER_TROUBLE]
-_end = attrgetter("end")
 
 
-def link_hop_fault(digest: Digest, fault: SeenFinding, hop: Hop, blames: list[Blame]) -> None:
-    """It becomes the cause of what each proxy had made of the same calls from its own side alone."""
-    if trouble := _server_trouble(digest, hop, fault.first, fault.last):
-        _link(fault, trouble)
-    in_front = _made_of(digest, hop.front, (blame.front for blame in blames))
-    for seen in in_front + _made_of(digest, hop.back, (blame.back for blame in blames)):
-        cause = digest.findings.get(seen.finding.caused_by or "")
+class Linker:
+    """Make it before the `hop-fault` findings are added."""
+
+    def __init__(self, digest: Digest, judge: Judge, hops: list[Hop], blames: dict[FailureGroup, list[Blame]]) -> None:
+        self._digest, self._judge, self._hops, self._blames = digest, judge, hops, blames
+        placed = {vantage for hop in hops for vantage in (hop.front, hop.back)}
+        self._at: dict[Vantage, list[SeenFinding]] = defaultdict(list)
+        for seen in digest.findings.values():
+            if seen.vantage in placed and seen.vantage is not None:
+                self._at[seen.vantage].append(seen)
+        self._calls_of = self._named_calls()
+
+    def link(self, fault_of: Callable[[Blame], SeenFinding | None]) -> None:
+        for hop in self._hops:
+            judged = {
+                seen: [blame for call in self._calls_of[seen] if (blame := self._judge.across(hop, call))]
+                for seen in self._at[hop.front] + self._at[hop.back]
+            }
+            for blame in (blame for blames in self._blames.values() for blame in blames if blame.hop is hop):
+                if (fault := fault_of(blame)) and (trouble := self._server_trouble(blame)):
+                    self._link(fault, trouble)
+            for seen, blames in judged.items():
+                for fault in dict.fromkeys(filter(None, map(fault_of, blames))):
+                    self._link_hop_fault(fault, seen)
+            for seen, blames in judged.items():
+                # A rule that fired during the very call ties the two logs together by itself.
+                if blames and (not hop.doubt or (not hop.is_shifted and all(blame.rule for blame in blames))):
+                    self._link_across(hop, seen, blames)
+
+    def _link_hop_fault(self, fault: SeenFinding, seen: SeenFinding) -> None:
+        """It becomes the cause of what a proxy had made of the same calls from its own side alone."""
+        if seen.finding.injected:
+            return
+        cause = self._digest.findings.get(seen.finding.caused_by or "")
         # A mere suspicion leads no incident; and one defect can end calls in several ways.
         if fault.finding.confidence == "possible" or (cause and cause.finding.kind == "hop-fault"):
-            _link(fault, seen)
+            self._link(fault, seen)
         else:
-            _link(seen, fault)
+            self._link(seen, fault)
 
+    def _link_across(self, hop: Hop, seen: SeenFinding, blames: list[Blame]) -> None:
+        """What came from the far side of the hop is the cause of what this side made of it."""
+        in_front = seen.vantage is hop.front
+        if any(blame.maker != ("back" if in_front else "front") for blame in blames):
+            return
+        twins = {blame.back if in_front else blame.front for blame in blames}
+        causes = [other for other in self._at[hop.back if in_front else hop.front] if twins & self._calls_of[other]]
+        if in_front:
+            causes += filter(None, map(self._server_trouble, blames))
+        injected = all(blame.rule for blame in [*blames, *self._like(seen, hop)])
+        for cause in causes:
+            # Both sides can see one consequence, such as a lost lease, where only one saw its cause.
+            if cause.finding.kind == seen.finding.kind:
+                cause = self._digest.findings.get(cause.finding.caused_by or "", cause)
+            if injected or not cause.finding.injected:
+                self._link(seen, cause)
+        seen.finding.injected |= injected
 
-def link_across(digest: Digest, hop: Hop, blames: list[Blame]) -> None:
-    """What came from behind the hop is the cause of what the front made of it."""
-    passed_on = {blame.front: blame for blame in blames if blame.hop is hop and blame.maker == "back" and blame.front}
-    by_end = sorted(passed_on, key=_end)
-    for seen in _made_of(digest, hop.front, by_end):
-        own = [passed_on[call] for call in _sources(seen, by_end)]
-        behind = _made_of(digest, hop.back, (blame.back for blame in own))
-        if cause := next(iter(behind), None) or _server_trouble(digest, hop, seen.first, seen.last):
-            _link(seen, cause)
-        if all(blame.back and digest.calls.outcomes[blame.back.outcome].rule for blame in own):
-            seen.finding.injected = True
-    # Both sides can see one consequence, such as a lost lease, where only the front saw its cause.
-    explained = [seen for seen in _at(digest, hop.front) if seen.finding.caused_by in digest.findings]
-    for echo in _at(digest, hop.back):
-        for seen in explained:
-            if seen.finding.kind == echo.finding.kind and abs(echo.first - hop.offset - seen.first) <= _SAME_MOMENT:
-                cause = digest.findings[seen.finding.caused_by or ""]
-                if cause.vantage is hop.front:
-                    _link(echo, cause)
+    def _like(self, seen: SeenFinding, hop: Hop) -> Iterator[Blame]:
+        """A finding counts more calls than it names. They are among those that ended alike while it was seen."""
+        for call in self._calls_of[seen] if seen.finding.count > len(self._calls_of[seen]) else ():
+            group = self._digest.failures.get((call.vantage, call.method, call.outcome))
+            for blame in self._blames.get(group, ()) if group else ():
+                own = blame.front if seen.vantage is hop.front else blame.back
+                if blame.hop is hop and own and seen.first <= own.end <= seen.last:
+                    yield blame
 
+    def _server_trouble(self, blame: Blame) -> SeenFinding | None:
+        """A state of the server behind the hop, in which this call was left waiting or found no connection."""
+        call, trouble = blame.back, blame.trouble
+        for seen in self._at[blame.hop.back]:
+            if seen.finding.kind not in _SERVER_TROUBLES or seen.finding.injected != bool(blame.rule):
+                continue
+            if (
+                call in self._calls_of[seen]
+                or (call and call.waiting and seen.stood_between(call.start, call.end))
+                or (trouble and seen.stood_between(trouble.since, trouble.until))
+            ):
+                return seen
+        return None
 
-def _link(consequence: SeenFinding, cause: SeenFinding) -> None:
-    if consequence.finding.caused_by is None and consequence is not cause:
-        consequence.finding.caused_by = cause.finding.id
-        consequence.finding.injected |= cause.finding.injected
+    def _link(self, consequence: SeenFinding, cause: SeenFinding) -> None:
+        above: SeenFinding | None = cause
+        climbed = {consequence}
+        while above and above not in climbed:
+            climbed.add(above)
+            above = self._digest.findings.get(above.finding.caused_by or "")
+        if consequence.finding.caused_by is None and above is not consequence:
+            consequence.finding.caused_by = cause.finding.id
 
+    def _named_calls(self) -> dict[SeenFinding, set[SeenCall]]:
+        named: dict[SeenFinding, set[SeenCall]] = defaultdict(set)
+        waiting: dict[tuple[int, int | None], list[tuple[SeenFinding, Mention]]] = defaultdict(list)
+        for vantage, findings in self._at.items():
+            for seen in findings:
+                for mention in seen.mentions:
+                    waiting[vantage.id, mention.conn].append((seen, mention))
+        wanted = {(*key, mention.stream) for key, own in waiting.items() for _, mention in own if key[1] is not None}
+        sampled = [call for group in self._digest.failures.values() for call in group.calls.items]
+        for calls, by_conn in ((self._digest.calls.named(wanted) if wanted else (), True), (sampled, False)):
+            for call in calls:
+                for seen, mention in waiting.get((call.vantage, call.conn if by_conn else None), ()):
+                    if len(named[seen]) < _CALLS_A_MENTION * len(seen.mentions) and self._is_meant(seen, mention, call):
+                        named[seen].add(call)
+        return named
 
-def _at(digest: Digest, vantage: Vantage) -> list[SeenFinding]:
-    return [seen for seen in digest.findings.values() if seen.vantage is vantage and seen.finding.kind != "hop-fault"]
-
-
-def _made_of(digest: Digest, vantage: Vantage, calls: Iterable[SeenCall | None]) -> list[SeenFinding]:
-    by_end = sorted((call for call in calls if call), key=_end)
-    return [seen for seen in _at(digest, vantage) if _sources(seen, by_end)]
-
-
-def _sources(seen: SeenFinding, by_end: list[SeenCall]) -> set[SeenCall]:
-    """The calls that ended just when, and on the connection where, this finding was made."""
-    found: set[SeenCall] = set()
-    for at, conn in seen.moments:
-        slack = _SAME_INSTANT if conn is None else _SAME_CLOSE
-        near = by_end[bisect_left(by_end, at - slack, key=_end) : bisect_left(by_end, at + slack, key=_end)]
-        found.update(call for call in near if conn in (None, call.conn))
-    return found
-
-
-def _server_trouble(digest: Digest, hop: Hop, start: float, end: float) -> SeenFinding | None:
-    """One that the back had between these times of the front's."""
-    for seen in _at(digest, hop.back):
-        lasted = seen.finding.state == "open" or seen.last - hop.offset >= start
-        if seen.finding.kind in _SERVER_TROUBLES and lasted and seen.first - hop.offset <= end + _SAME_MOMENT:
-            return seen
-    return None
+    def _is_meant(self, seen: SeenFinding, mention: Mention, call: SeenCall) -> bool:
+        # Connections are numbered anew in each run.
+        if seen.witness.run_at(call.end - _ROUNDING) is not seen.witness.run_at(mention.at - _ROUNDING):
+            return False
+        if mention.stream is not None:
+            return mention.stream == call.stream
+        outcome = self._digest.calls.outcomes[call.outcome]
+        went_with_it = mention.is_ending and (outcome.how in ("cut", "goaway") or outcome.after_goaway)
+        return went_with_it or abs(call.end - mention.at) <= _ROUNDING

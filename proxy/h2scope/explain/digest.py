@@ -4,15 +4,16 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
-from msgspec.structs import astuple, replace
+from msgspec.structs import astuple
 
 from h2scope import events
 from h2scope.diagnosis.store import weight
 from h2scope.events import Call, ConnectionClose, ConnectionOpen, Finding, Goaway, RstStream
 from h2scope.explain import milestones
-from h2scope.explain.calls import CallTable, LoggedEnding, SeenCall
-from h2scope.explain.logs import LATEST_TIME, Entry, unix_time
-from h2scope.explain.witnesses import Vantage, Witness, Witnesses
+from h2scope.explain.calls import LARGEST_COUNT, CallTable, LoggedEnding, SeenCall
+from h2scope.explain.findings import LONGEST_TEXT, SeenFinding, bounded, seconds_or
+from h2scope.explain.logs import LATEST_TIME, Entry
+from h2scope.explain.witnesses import Trouble, Vantage, Witness, Witnesses
 from h2scope.explain.wording import short
 from h2scope.wire import codes
 
@@ -21,18 +22,16 @@ MOST_FAILURE_GROUPS = 400
 MOST_MILESTONES = 1000
 _FAILURES_SAMPLED = 256
 _OTHERS_SAMPLED = 64
-_REMEMBERED_GOAWAYS = 10_000
+_REMEMBERED_CONNECTIONS = 10_000
 # A hop that closes a connection this soon after the server's GOAWAY is obeying it.
 _GOAWAY_ECHO = 1.0
 _LONGEST_CALL = 1e9
-_LARGEST_COUNT = (1 << 62) - 1
-_LONGEST_TEXT = 2000
-_MOMENTS_KEPT = 8
 _MOST_LANES = 2000
 _RESETS_AWAITING = 32
 _SUCCESS = LoggedEnding("trailers", "upstream", codes.OK, None, 0, True, None, answered=True)
 _STATUSES = {name: status for status, name in enumerate(codes.STATUS_NAMES)}
 
+K = TypeVar("K")
 T = TypeVar("T")
 
 
@@ -75,20 +74,6 @@ class Milestone:
     count: int = 0
 
 
-@dataclass
-class SeenFinding:
-    finding: Finding
-    witness: Witness
-    first: float
-    last: float
-    # When it began and the first few times that it was written, with the connection that it then named.
-    moments: list[tuple[float, int | None]] = field(default_factory=list)
-
-    @property
-    def vantage(self) -> Vantage | None:
-        return self.witness.vantages.get(self.finding.listener or "")
-
-
 @dataclass(slots=True)
 class _FastPath:
     """What all the successes of one method at one vantage have in common."""
@@ -106,6 +91,7 @@ class Digest:
         self.findings: dict[str, SeenFinding] = {}
         self.failures: dict[tuple[int, int, int], FailureGroup] = {}
         self.other_calls: dict[int, Sample[SeenCall]] = defaultdict(lambda: Sample(_OTHERS_SAMPLED))
+        self.withdrawn: dict[str, SeenFinding] = {}
         # By who saw it, where, and its line.
         self.milestones: dict[tuple[Witness, Vantage | None, str], Milestone] = {}
         self.routine: Counter[str] = Counter()
@@ -116,6 +102,11 @@ class Digest:
         self._lanes: dict[tuple[bytes, str, str | None, str], _FastPath] = {}
         self._least_severity = 0
         self._goaways: dict[tuple[int, int | None], float] = {}
+        # The latest connections to have had a GOAWAY or a close, and the open ones that a rule has silenced.
+        self._ending: dict[tuple[int, int | None], None] = {}
+        self._silenced: dict[tuple[int, int | None], Trouble] = {}
+        # The faults on calls that have not been logged. A call that then ends well may never be.
+        self._touched: dict[tuple[Vantage, int | None, int], Trouble] = {}
         # A reset is told by the `call` that follows it. In a log that was filtered, none may.
         self._resets: dict[tuple[Vantage, int | None, int], tuple[RstStream, float]] = {}
 
@@ -132,11 +123,13 @@ class Digest:
         if witness is None:
             return None
         vantage = witness.vantages.get(event.listener or "")
-        if vantage is None and event.conn is not None:
-            vantage = self.witnesses.vantage(witness, event.listener)
+        if event.conn is not None:
+            witness.had_clients = True
+            vantage = vantage or self.witnesses.vantage(witness, event.listener)
         if vantage is not None and isinstance(event, Call):
             if self._resets:
                 self._resets.pop((vantage, event.conn, event.stream), None)
+            self._touched.pop((vantage, event.conn, event.stream), None)
             self._add_call(vantage, event, at)
             if event.status == "OK" and event.routine:
                 self._open_lane(entry.container, event, vantage)
@@ -158,32 +151,27 @@ class Digest:
     def finish(self) -> None:
         self._settle_resets(0)
         self.witnesses.give_labels()
+        for (vantage, _, _), trouble in self._touched.items():
+            vantage.troubles.append(trouble)
+        self.withdrawn = {name: seen for name, seen in self.findings.items() if seen.finding.withdrawn}
+        for seen in list(self.findings.values()):
+            if seen.finding.caused_by in self.withdrawn:
+                seen.finding.caused_by = None
+            if seen.finding.withdrawn:
+                del self.findings[seen.finding.id]
 
     def add_finding(self, finding: Finding, witness: Witness, at: float) -> None:
-        seen = self.findings.get(short(finding.id))
+        finding = bounded(finding)
+        seen = self.findings.get(finding.id)
         if seen is None:
             if len(self.findings) >= MOST_FINDINGS:
                 self.left_out["finding"] += 1
                 if not self._make_room(weight(finding)[0]):
                     return
             first = min(seconds_or(finding.first_seen, at), at)
-            moments = [(first, finding.conn), (at, finding.conn)]
-            self.findings[short(finding.id)] = SeenFinding(_bounded(finding), witness, first, at, moments)
-            return
-        # What it said at its worst, with how it stands last.
-        old, new = seen.finding, _bounded(finding)
-        latest = new if at >= seen.last else old
-        worst = old if weight(old) > weight(new) else new
-        seen.finding = replace(
-            worst,
-            count=max(old.count, new.count),
-            state=latest.state,
-            last_seen=latest.last_seen,
-            caused_by=new.caused_by or old.caused_by,
-        )
-        seen.last = max(seen.last, at)
-        if len(seen.moments) < _MOMENTS_KEPT:
-            seen.moments.append((at, finding.conn))
+            seen = self.findings[finding.id] = SeenFinding(finding, witness, first, at)
+        vantage = seen.vantage
+        seen.add(finding, at, vantage is not None and (vantage.id, finding.conn) in self._ending)
 
     def _make_room(self, severity: int) -> bool:
         """Forget a finding that is less severe, if there is one."""
@@ -196,7 +184,7 @@ class Digest:
         return False
 
     def _open_lane(self, container: bytes, call: Call, vantage: Vantage) -> None:
-        if len(self._lanes) < _MOST_LANES and len(call.proxy + call.method + (call.listener or "")) < _LONGEST_TEXT:
+        if len(self._lanes) < _MOST_LANES and len(call.proxy + call.method + (call.listener or "")) < LONGEST_TEXT:
             method = self.calls.method_id(call.method)
             lane = _FastPath(vantage.witness, vantage.id, method, self.other_calls[vantage.id])
             self._lanes[container, call.proxy, call.listener, call.method] = lane
@@ -204,10 +192,10 @@ class Digest:
     def _add_success(self, lane: _FastPath, call: Call, at: float) -> bool:
         """A short cut past `_add_call` for nearly every line of a large log. False for one with odd numbers."""
         duration, conn, asked, answered = call.duration_s, call.conn or 0, call.request.bytes, call.response.bytes
-        if not (0 <= duration < _LONGEST_CALL and 0 <= conn | call.stream | asked | answered <= _LARGEST_COUNT):
+        if not (0 <= duration < _LONGEST_CALL and 0 <= conn | call.stream | asked | answered <= LARGEST_COUNT):
             return False
         start = at - duration
-        row = (lane.vantage, lane.method, 1, start, duration, asked, answered, self._success, conn, call.stream, 0)
+        row = (lane.vantage, lane.method, 1, start, duration, asked, answered, self._success, conn, call.stream, 0, 0)
         self.calls.add(row)
         sample = lane.sample
         if sample.count % sample.step:
@@ -230,12 +218,13 @@ class Digest:
             1 if ok else 0,
             at - duration,
             duration,
-            request.bytes & _LARGEST_COUNT,
-            response.bytes & _LARGEST_COUNT,
+            request.bytes & LARGEST_COUNT,
+            response.bytes & LARGEST_COUNT,
             calls.outcome_id(self._outcome(vantage, call, at)),
-            (call.conn or 0) & _LARGEST_COUNT,
-            call.stream & _LARGEST_COUNT,
+            (call.conn or 0) & LARGEST_COUNT,
+            call.stream & LARGEST_COUNT,
             0 if ok else min(request.silence_s, response.silence_s),
+            int(not ok and (not call.response_started or request.silence_s <= response.silence_s)),
         )
         calls.add(astuple(seen))
         if call.server and vantage.server is None:
@@ -285,6 +274,7 @@ class Digest:
             self._note_connection(vantage, event, at)
         if isinstance(event, events.Stopped):
             witness.runs[-1].stopped_at = at
+            witness.had_clients |= event.connections > 0
         elif isinstance(event, events.LogDropped):
             witness.runs[-1].dropped += max(event.count, 1)
         if noise := milestones.as_noise(event):
@@ -299,23 +289,45 @@ class Digest:
             milestone.count += 1
 
     def _note_connection(self, vantage: Vantage, event: events.Event, at: float) -> None:
+        key = (vantage.id, event.conn)
+        if isinstance(event, ConnectionClose | Goaway):
+            _remember(self._ending, key, None)
         if isinstance(event, ConnectionOpen):
             vantage.upstream = vantage.upstream or short(event.upstream)
             vantage.opened.append(at)
+            self._ending.pop(key, None)
         elif isinstance(event, events.InspectionLost):
             vantage.blind = True
         elif isinstance(event, ConnectionClose):
             vantage.blind |= event.inspection != "full" and event.client_bytes > 0 and event.upstream_bytes > 0
             if event.from_ != "client" and not event.routine:
                 never_answered = event.upstream_bytes == 0 and 0 <= event.age_s < _LONGEST_CALL
-                since = at - event.age_s if never_answered else at
-                vantage.troubles.append((since, at, milestones.describe(event) or ""))
-            self._goaways.pop((vantage.id, event.conn), None)
+                _add_trouble(vantage, event, at - event.age_s if never_answered else at, at)
+            self._goaways.pop(key, None)
+            if silenced := self._silenced.pop(key, None):
+                silenced.until = at
         elif isinstance(event, Goaway) and (event.from_ == "upstream" or event.to == "client"):
-            self._goaways[vantage.id, event.conn] = LATEST_TIME if event.code_value else at + _GOAWAY_ECHO
-            if len(self._goaways) > _REMEMBERED_GOAWAYS:
-                del self._goaways[next(iter(self._goaways))]
-            vantage.troubles.append((at, at, milestones.describe(event) or ""))
+            _remember(self._goaways, key, LATEST_TIME if event.code_value else at + _GOAWAY_ECHO)
+            _add_trouble(vantage, event, at, at)
+        elif isinstance(event, events.Fault) and not event.dry_run:
+            if event.fault == "blackhole":
+                _remember(self._silenced, key, _add_trouble(vantage, event, at, LATEST_TIME))
+            elif event.stream and event.method:
+                trouble = Trouble(at, at, milestones.describe(event) or "", short(event.rule), short(event.method))
+                _remember(self._touched, (vantage, event.conn, event.stream), trouble)
+
+
+def _remember(table: dict[K, T], key: K, value: T) -> None:
+    table[key] = value
+    if len(table) > _REMEMBERED_CONNECTIONS:
+        del table[next(iter(table))]
+
+
+def _add_trouble(
+    vantage: Vantage, event: ConnectionClose | Goaway | events.Fault, since: float, until: float
+) -> Trouble:
+    vantage.troubles.append(Trouble(since, until, milestones.describe(event) or "", event.rule and short(event.rule)))
+    return vantage.troubles[-1]
 
 
 def _ends_a_call(reset: RstStream) -> bool:
@@ -346,29 +358,4 @@ def _call_ended_by(reset: RstStream) -> Call:
         code_value=reset.code_value,
         server=reset.server,
         rule=reset.rule,
-    )
-
-
-def seconds_or(text: str, otherwise: float) -> float:
-    try:
-        return unix_time(text)
-    except ValueError:
-        return otherwise
-
-
-def _bounded(finding: Finding) -> Finding:
-    return replace(
-        finding,
-        id=short(finding.id),
-        kind=short(finding.kind),
-        proxy=short(finding.proxy),
-        listener=finding.listener and short(finding.listener),
-        first_seen=short(finding.first_seen),
-        last_seen=short(finding.last_seen),
-        cause=short(finding.cause),
-        time=short(finding.time),
-        caused_by=finding.caused_by and short(finding.caused_by),
-        summary=finding.summary[:_LONGEST_TEXT],
-        advice=finding.advice[:_LONGEST_TEXT],
-        evidence=[line[: _LONGEST_TEXT // 2] for line in finding.evidence[:20]],
     )

@@ -2,16 +2,17 @@
 
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from h2scope import events
 from h2scope.builtin import CATALOGUE
+from h2scope.diagnosis.cause import rival
 from h2scope.diagnosis.hops import HOP_FAULT
 from h2scope.diagnosis.store import finding_of
-from h2scope.explain import causes
 from h2scope.explain.blame import SURENESS, Blame
 from h2scope.explain.calls import CallTable, SeenCall
-from h2scope.explain.digest import Digest, FailureGroup, SeenFinding
+from h2scope.explain.digest import Digest, FailureGroup
+from h2scope.explain.findings import SeenFinding
 from h2scope.explain.paths import Hop
 from h2scope.explain.wording import counted, span
 from h2scope.state.timers import timer_in
@@ -20,27 +21,35 @@ LOG_CALLS_ADVICE = "Run both proxies with --log-calls and repeat the failure: th
 
 # By the call in front: it can have been judged from both sides.
 _Case = dict[SeenCall, Blame]
+# The hop, whether the calls are missing behind it, and how they ended.
+_Key = tuple[Hop, bool, str]
 
 
-def add_hop_faults(digest: Digest, blames: dict[FailureGroup, list[Blame]]) -> None:
-    outcomes = digest.calls.outcomes
-    cases: dict[tuple[Hop, bool, str], _Case] = defaultdict(dict)
+def add_hop_faults(digest: Digest, blames: dict[FailureGroup, list[Blame]]) -> Callable[[Blame], SeenFinding | None]:
+    """Returns what gives the finding that a blame belongs to, if any."""
+    cases: dict[_Key, _Case] = defaultdict(dict)
     unchecked: dict[Hop, int] = defaultdict(int)
     for group, judged in blames.items():
         for blame in judged:
-            front = blame.front
-            if front and blame.maker == "hop" and not (front.ok and blame.deed == "made"):
-                ending = "" if blame.deed == "withheld" else str(outcomes[front.outcome])
-                cases[blame.hop, blame.deed == "unseen", ending][front] = blame
+            if blame.front and (key := _key(digest.calls, blame)):
+                cases[key][blame.front] = blame
         if hop := next((blame.hop for blame in judged if blame.maker == "hop"), None):
             unchecked[hop] += group.calls.count - len(judged)
+    faults: dict[_Key | None, SeenFinding] = {}
     for (hop, unseen, ending), case in sorted(cases.items(), key=lambda item: min(call.end for call in item[1])):
         if unseen and (hop, False, ending) in cases:
             continue
         unpaired = 0 if unseen else len(cases.get((hop, True, ending), ()))
-        fault = _finding(digest, case, unpaired, unchecked[hop])
-        causes.link_hop_fault(digest, fault, hop, list(case.values()))
+        fault = faults[hop, unseen, ending] = _finding(digest, case, unpaired, unchecked[hop])
         digest.findings[fault.finding.id] = fault
+    return lambda blame: faults.get(_key(digest.calls, blame))
+
+
+def _key(table: CallTable, blame: Blame) -> _Key | None:
+    front = blame.front
+    if front is None or blame.maker != "hop" or (front.ok and blame.deed == "made"):
+        return None
+    return blame.hop, blame.deed == "unseen", "" if blame.deed == "withheld" else str(table.outcomes[front.outcome])
 
 
 def _finding(digest: Digest, case: _Case, unpaired: int, unchecked: int) -> SeenFinding:
@@ -64,6 +73,8 @@ def _finding(digest: Digest, case: _Case, unpaired: int, unchecked: int) -> Seen
         count=len(case),
         listener=hop.front.listener,
         conn=front.conn,
+        stream=front.stream,
+        candidates=list(_candidates(best)) if best.confidence == "possible" else (),
         verbatim=True,
     )
     first, last = min(call.end for call in case), max(call.end for call in case)
@@ -75,19 +86,44 @@ def _finding(digest: Digest, case: _Case, unpaired: int, unchecked: int) -> Seen
     return SeenFinding(finding, hop.front.witness, first, last)
 
 
+def _candidates(blame: Blame) -> Iterator[events.Candidate]:
+    hop = blame.hop
+    front, back = hop.front.label, hop.back.label
+    yield rival(HOP_FAULT, "the hop did it", "look for these calls in the hop's own log")
+    if hop.doubt:
+        yield rival(
+            "unrelated-proxies",
+            f"the calls at {front} and {back} only look alike, and the two are not on one path",
+            f"check that {hop.front.upstream or 'the hop'} passes calls on to {hop.back.listen or back}"
+            + (", and compare the two machines' clocks" if hop.is_shifted else ""),
+        )
+    if blame.back is None:
+        yield rival(
+            "another-server",
+            f"the failure came from a server behind the hop, and is not in the log of {back}",
+            "give `explain` a whole log, written with --log-calls, from every server behind the hop",
+        )
+    else:
+        yield rival(
+            "another-call",
+            f"the call at {back} is a different one, and the real one was ended behind the hop",
+            "repeat the failure a few times with little other traffic, and with --log-calls on both proxies",
+        )
+
+
 def _summary(table: CallTable, count: int, methods: list[str], front: SeenCall, blame: Blame) -> str:
     calls = counted(count, "call") + (f" to {methods[0]}" if len(methods) == 1 else "")
     hop, ending = blame.hop, table.outcomes[front.outcome]
     who = f"The hop between {hop.front.label} and {hop.back.label}" + (f" ({hop.server})" if hop.server else "")
+    may = "may have " * (blame.confidence == "possible")
     if blame.back is None:
-        verb = "may have ended" if blame.confidence == "possible" else "ended"
-        return f"{who} {verb} {calls} itself, with {ending}; {hop.back.label} logged no such call."
+        return f"{who} {may}ended {calls} itself, with {ending}; {hop.back.label} logged no such call."
     behind = table.outcomes[blame.back.outcome]
     if blame.deed == "withheld":
-        return f"{who} left the client waiting on {calls} that had ended behind it with {behind}."
+        return f"{who} {may}left the client waiting on {calls} that had ended behind it with {behind}."
     if blame.deed == "changed":
-        return f"{who} changed the ending of {calls}: the server sent {behind}, and the client got {ending}."
-    return f"{who} ended {calls} with {ending}; the server behind it did not."
+        return f"{who} {may}changed the ending of {calls}: the server sent {behind}, and the client got {ending}."
+    return f"{who} {may}ended {calls} with {ending}; the server behind it {'seems not to have' if may else 'did not'}."
 
 
 def _evidence(table: CallTable, case: _Case, methods: list[str], front: SeenCall, blame: Blame) -> Iterator[str]:

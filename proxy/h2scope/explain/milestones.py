@@ -14,6 +14,12 @@ _NOISE = {
     "rst_stream": "reset",
     "goaway": "GOAWAY",
 }
+_LEASES = {
+    "granted": "was granted",
+    "revoked": "was revoked",
+    "expired": "expired",
+    "invalid_ttl": "was answered with an impossible TTL",
+}
 
 
 def as_noise(event: Event) -> str | None:
@@ -43,9 +49,11 @@ def describe(event: Event) -> str | None:
             on = f" on {short(event.method)}" if event.method else ""
             return f"rule `{short(event.rule)}` {verb} {short(event.fault)}{on}"
         case events.Lease():
-            return "a lease expired"
+            return f"a lease {_LEASES[event.action]}"
         case events.Watch():
-            return "a watch ended because its revision was compacted"
+            return "a watch ended because its revision was compacted" if event.compact_revision else None
+        case events.Certificates():
+            return f"new certificates were {event.action}" + (f": {short(event.error)}" if event.error else "")
         case events.Leader():
             return f"etcd began term {short(str(event.term))}" if event.previous_term else None
         case events.Rules():

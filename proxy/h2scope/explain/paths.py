@@ -1,32 +1,28 @@
-"""Which vantages lie on one path, which of two is nearer the clients, and how their clocks differ.
+"""Which vantages lie on one path, and which of two is nearer the clients.
 
-Calls carry no id that survives a hop. So calls of one method, size and length suggest offsets between two clocks, and
-the offset under which most calls coincide wins. A call counts only if it has no such twin at other offsets too: in
-heavy, even traffic every call has a twin anywhere.
+Two vantages that saw the same calls may be a path, or may be parts of parallel routes that carry the same traffic. They
+are paired only if some of those calls can have gone no other way: wherever else such a call was seen, that place must
+lie on the same path.
 """
 
 from bisect import bisect_left, bisect_right
-from collections import Counter, defaultdict
 from dataclasses import dataclass
-from itertools import permutations
+from itertools import combinations, permutations, product
 from statistics import median
 
 from h2scope.explain.calls import SeenCall
+from h2scope.explain.clocks import Clock, Pair, Suggestions, compare_clocks, suggestions
 from h2scope.explain.digest import Digest
+from h2scope.explain.twins import SLACK, Matcher, Twins, misfit, occasions, shift
 from h2scope.explain.witnesses import Vantage, Witness
 
 MOST_PAIRS = 100
-# Seconds by which the two sightings of one call can differ, the hop's own work included.
-SLACK = 0.25
-_START_SLACK = 0.12
-_DECOY_SHIFTS = (0.37, -0.61, 0.83)
-_FAILED_ANCHORS = 48
-_MOST_ANCHORS = 5000
-_OFFSETS_TRIED = 4
+ENOUGH_SUPPORT = 3
+_MOST_LISTENER_PAIRS = 600
+_ANCHORS_IN_ALL = 1200
 _LEAST_SHARED = 0.3
 _SAME_MOMENT = 1.0
-
-_Twins = list[tuple[SeenCall, SeenCall]]
+_BLUR = 0.001
 
 
 @dataclass(eq=False)
@@ -37,105 +33,123 @@ class Hop:
     back: Vantage
     # How far the back's clock is ahead of the front's.
     offset: float
-    # The calls that both saw, counting a burst of equal ones once. With none, only their connections coincide.
+    # The calls that both saw and that can have gone no other way. With none, only their connections coincide.
     support: int
     # Something besides timing shows which is in front.
     ordered: bool
+    # Several calls of the two proxies agree on the offset, and on no other.
+    is_timed: bool = True
 
     @property
     def is_direct(self) -> bool:
-        """The front proxy dials the back one's very address."""
-        return bool(self.back.listen) and self.front.upstream == self.back.listen
+        return _dials(self.front, self.back)
+
+    @property
+    def is_shifted(self) -> bool:
+        """It is a path only if one of the clocks is wrong."""
+        return abs(self.offset) > SLACK
 
     @property
     def server(self) -> str | None:
         """How the hop names itself in responses, if it does."""
         return self.front.server if self.front.server != self.back.server else None
 
+    @property
+    def doubt(self) -> str | None:
+        """Why the two may not be a path at all."""
+        if self.support == 0:
+            return "no other call ties the two logs together"
+        if self.is_direct:
+            return None
+        if self.is_shifted and not self.is_timed:
+            return "the calls match only if one clock is wrong, and too few of them agree on by how much"
+        return None if self.ordered else "nothing shows that one of these proxies is in front of the other"
+
 
 class PathFinder:
+    """Needs the calls to be indexed."""
+
     def __init__(self, digest: Digest) -> None:
         self.untried_pairs = 0
+        # Those that were left unpaired because their calls fit more than one route.
+        self.confused: set[Vantage] = set()
         self._calls = digest.calls
         self._vantages = digest.witnesses.vantages
-        self._failures: dict[int, list[SeenCall]] = defaultdict(list)
-        for group in digest.failures.values():
-            self._failures[group.vantage.id] += spread(group.calls.items, _FAILED_ANCHORS)
-        self._anchors = {
-            vantage.id: spread(self._failures[vantage.id], _FAILED_ANCHORS) + digest.other_calls[vantage.id].items
-            for vantage in self._vantages
-        }
+        self._matcher = Matcher(digest)
+        self._anchors = max(16, _ANCHORS_IN_ALL // max(1, len(self._vantages)))
+        # By vantage, the others with twins of its calls, and how far their clocks are ahead.
+        self._alike: dict[Vantage, dict[Vantage, float]] = {vantage: {} for vantage in self._vantages}
+        self._in_line: set[frozenset[Vantage]] = set()
+        self._found: dict[tuple[SeenCall, int], SeenCall | None] = {}
 
     def hops(self) -> list[Hop]:
-        """Needs the calls to be indexed."""
-        votes = self._suggested_offsets()
-        pairs = sorted(votes, key=lambda pair: (_are_replicas(*pair), -votes[pair].total()))
-        self.untried_pairs = sum(not _are_replicas(*pair) for pair in pairs[MOST_PAIRS:])
-        hops = [hop for pair in pairs[:MOST_PAIRS] if (hop := self._by_calls(*pair, votes[pair]))]
-        hops += self._by_connections({vantage for hop in hops for vantage in (hop.front, hop.back)})
+        possible = self._possible_hops()
+        self._in_line = {frozenset((hop.front, hop.back)) for hop in possible if hop.ordered}
+        hops = self._without_rivals(possible)
+        placed = {vantage for hop in hops for vantage in (hop.front, hop.back)}
+        self.confused -= placed
+        hops += self._by_connections(placed | self.confused)
         links = {(hop.front, hop.back) for hop in hops}
         # Of three in a row, the first and the last also see the same calls.
         return [hop for hop in hops if not any((hop.front, to) in links and (to, hop.back) in links for _, to in links)]
 
-    def _suggested_offsets(self) -> dict[tuple[Vantage, Vantage], Counter[float]]:
-        votes: dict[tuple[Vantage, Vantage], Counter[float]] = defaultdict(Counter)
-        for vantage in self._vantages:
-            for anchor in spread(self._anchors[vantage.id], _MOST_ANCHORS // len(self._vantages)):
-                alike = self._calls.alike(anchor, SLACK)
-                for twin in alike:
-                    first, second = sorted((anchor, twin))
-                    pair = (self._vantages[first.vantage], self._vantages[second.vantage])
-                    closeness = 1000 / len(alike) / (1 + _length_gap(anchor, twin) / 0.01)
-                    votes[pair][round((second.start - first.start) * 20) / 20] += 1 + round(closeness)
-        return votes
+    def _possible_hops(self) -> dict[Hop, Twins]:
+        def rank(item: tuple[tuple[Witness, Witness], Suggestions]) -> tuple[bool, int]:
+            return all(_are_replicas(*pair) for pair in item[1].pairs), -item[1].pairs.total()
 
-    def _by_calls(self, one: Vantage, other: Vantage, votes: Counter[float]) -> Hop | None:
-        one_clock = one.witness is other.witness
-        offsets = [0.0] + ([] if one_clock else [offset for offset, _ in votes.most_common(_OFFSETS_TRIED)])
-        found = {offset: self._twins(one, other, offset) for offset in offsets}
-        # Failures that recur at a steady interval fit many offsets. Clocks are usually right, so that one is favoured.
-        best = max(found, key=lambda offset: _fit(found[offset]) * (1.1 if offset == 0 else 1))
-        anchors = {*self._anchors[one.id], *self._anchors[other.id]}
-        shared = max(
-            sum(call in anchors for call in {twins[side] for twins in found[best]}) / len(self._anchors[vantage.id])
-            for side, vantage in enumerate((one, other))
-            if self._anchors[vantage.id]
+        ranked = sorted(suggestions(self._matcher, self._vantages).items(), key=rank)
+        self.untried_pairs = sum(not rank(item)[0] for item in ranked[MOST_PAIRS:])
+        possible = {}
+        for (one, other), suggested in ranked[:MOST_PAIRS]:
+            pairs = self._pairs(one, other, suggested)
+            clock = Clock(0.0) if one is other else compare_clocks(self._matcher, pairs, suggested.offsets)
+            for pair in pairs:
+                if not (found := self._by_calls(*pair, clock)):
+                    continue
+                if clock.is_contested and not found[0].is_direct:
+                    self.confused.update(pair)
+                else:
+                    possible[found[0]] = found[1]
+        return possible
+
+    def _pairs(self, one: Witness, other: Witness, suggested: Suggestions) -> list[Pair]:
+        own, others = (
+            [v for v in witness.vantages.values() if self._matcher.anchors(v, 2)] for witness in (one, other)
         )
-        twins = [pair for pair in found[best] if self._stands_out(*pair)]
+        if not 0 < len(own) * len(others) <= _MOST_LISTENER_PAIRS:
+            self.untried_pairs += max(0, len(suggested.pairs) - _MOST_LISTENER_PAIRS)
+            return [pair for pair, _ in suggested.pairs.most_common(_MOST_LISTENER_PAIRS)]
+        return list(combinations(own, 2) if one is other else product(own, others))
+
+    def _by_calls(self, one: Vantage, other: Vantage, clock: Clock) -> tuple[Hop, Twins] | None:
+        """The hop that these two would make if there were no others, and its calls with the front's first."""
+        matcher, one_clock = self._matcher, one.witness is other.witness
+        found = matcher.twins(one, other, clock.offset, self._anchors)
+        if not found:
+            return None
+        self._alike[one][other], self._alike[other][one] = clock.offset, -clock.offset
+        shared = max(
+            len({twins[side] for twins in found}.intersection(anchors)) / len(anchors)
+            for side, vantage in enumerate((one, other))
+            if (anchors := matcher.anchors(vantage, self._anchors))
+        )
+        twins = [pair for pair in found if matcher.stands_out(*pair)]
         if not twins or (shared < _LEAST_SHARED and len(twins) < 10 and all(a.ok for a, _ in twins)):
             return None
-        offset = 0.0 if one_clock else median((b.start + b.end - a.start - a.end) / 2 for a, b in twins)
-        support = len({(round(a.start, 1), a.method, a.request_bytes) for a, _ in twins})
-        lead = self._lead(one, other, twins) - self._lead(other, one, [(b, a) for a, b in twins])
+        offset = 0.0 if one_clock else median(shift(a, b) for a, b in twins)
+        turned = [(b, a) for a, b in twins]
+        lead = self._lead(one, other, twins) - self._lead(other, one, turned)
+        if lead < 0:
+            one, other, offset, twins = other, one, -offset, turned
+        hop = Hop(one, other, offset, occasions(twins), abs(lead) >= 1, clock.is_sure)
         # A proxy's listeners, and replicas, mostly stand side by side.
-        if abs(lead) < 1 and (one_clock or _are_replicas(one, other)):
+        if not hop.ordered and (one_clock or _are_replicas(one, other) or hop.is_shifted):
             return None
-        if lead >= 0:
-            return Hop(one, other, offset, support, lead >= 1)
-        return Hop(other, one, -offset, support, lead <= -1)
+        if one_clock and sum(b.start < a.start - _BLUR for a, b in twins) > len(twins) / 5:
+            return None
+        return (hop, twins) if hop.is_direct or matcher.keep_step(twins) else None
 
-    def _twins(self, one: Vantage, other: Vantage, offset: float) -> _Twins:
-        twins = {(call, self._twin(call, other.id, offset)) for call in self._anchors[one.id]}
-        return sorted(
-            {(call, twin) for call, twin in twins if twin}
-            | {(twin, call) for call in self._anchors[other.id] if (twin := self._twin(call, one.id, -offset))}
-        )
-
-    def _twin(self, call: SeenCall, vantage: int, offset: float) -> SeenCall | None:
-        near = self._calls.starting_near(vantage, call.method, call.start + offset, _START_SLACK)
-        return min(
-            (twin for twin in near if twin.request_bytes == call.request_bytes and _length_gap(call, twin) <= SLACK),
-            key=lambda twin: (twin.ok != call.ok, abs(twin.start - offset - call.start) + _length_gap(call, twin)),
-            default=None,
-        )
-
-    def _stands_out(self, call: SeenCall, twin: SeenCall) -> bool:
-        if not call.ok and not twin.ok:
-            return True
-        decoys = (self._twin(call, twin.vantage, twin.start - call.start + shift) for shift in _DECOY_SHIFTS)
-        return sum(decoy is not None for decoy in decoys) <= 1
-
-    def _lead(self, front: Vantage, back: Vantage, twins: _Twins) -> float:
+    def _lead(self, front: Vantage, back: Vantage, twins: Twins) -> float:
         """How much speaks for this order. 1 is enough by itself."""
         outcomes = self._calls.outcomes
         ends = [(outcomes[a.outcome], outcomes[b.outcome]) for a, b in twins]
@@ -145,35 +159,94 @@ class PathFinder:
         injected = sum(
             bool(a.by == "upstream" and b.rule and not a.rule) or bool(a.rule and b.by == "client") for a, b in ends
         )
-        # An answered call lasts longer in front, by the hop's work both ways.
-        answered = [pair for pair, (a, b) in zip(twins, ends, strict=True) if a.by == b.by == "upstream"]
+        # An answered call lasts longer in front, by the hop's work both ways. If the clocks agree, it lies around it.
+        answered = self._matcher.answered(twins)
         nested = sum(a.duration > b.duration for a, b in answered) / max(1, len(answered))
+        around = occasions(answered) >= 2 and all(a.start < b.start and b.end < a.end for a, b in answered)
         return (
             min(made_between + injected, 3)
-            + 10 * (bool(back.listen) and front.upstream == back.listen)
+            + 10 * _dials(front, back)
             + 2 * bool(front.server and not back.server)
-            + (1 if nested >= 0.9 and len(answered) >= 5 else nested / 4)
+            + (1 if around or (nested >= 0.9 and len(answered) >= 5) else nested / 4)
         )
 
-    def _by_connections(self, placed: set[Vantage]) -> list[Hop]:
-        """For a hop that answers calls itself, so that none is in both logs."""
+    def _without_rivals(self, possible: dict[Hop, Twins]) -> list[Hop]:
+        # A loopback address can stand for a different listener in each pod.
+        direct = [hop for hop in possible if hop.is_direct]
+        hops = [hop for hop in direct if sum(other.back.listen == hop.back.listen for other in direct) == 1]
+        # A proxy that dials another has no other next stop.
+        settled = {hop.front for hop in hops}
+        rest = [hop for hop in possible if hop.front not in settled]
+        for hop in rest:
+            hop.support = self._exclusive(hop, possible[hop])
+        for hop in sorted(rest, key=lambda hop: -hop.support):
+            both_have_partners = any(h.front is hop.front for h in hops) and any(h.back is hop.back for h in hops)
+            if hop.support >= (ENOUGH_SUPPORT if both_have_partners else 1):
+                hops.append(hop)
+            elif hop.ordered:
+                self.confused |= {hop.front, hop.back}
+        return hops
+
+    def _exclusive(self, hop: Hop, twins: Twins) -> int:
+        """How many calls can have gone no other way.
+
+        One that has no rival at all counts by itself. One whose rivals merely fit worse counts only if most do, since
+        a moment's delay on a busy machine makes the wrong call the nearest.
+        """
+        nearest = [pair for pair in twins if not self._has_rival(hop, *pair, 3 * misfit(*pair, hop.offset) + 0.01)]
+        if len(nearest) > len(twins) / 2 and occasions(nearest) >= ENOUGH_SUPPORT:
+            return occasions(nearest)
+        return occasions([pair for pair in nearest if not self._has_rival(hop, *pair, _SAME_MOMENT)])
+
+    def _has_rival(self, hop: Hop, front: SeenCall, back: SeenCall, within: float) -> bool:
+        """Whether this call was also seen at a place that is not in one line with all the others."""
+        line = [hop.front, hop.back]
+        for call, twin in ((front, back), (back, front)):
+            for vantage, offset in self._alike[self._vantages[call.vantage]].items():
+                # What fits only by a wrong clock is no rival of what fits as it stands.
+                if vantage in line or (abs(offset) > SLACK and not hop.is_shifted):
+                    continue
+                if (call, vantage.id) not in self._found:
+                    self._found[call, vantage.id] = self._matcher.twin(call, vantage.id, offset)
+                rival = self._found[call, vantage.id]
+                if rival is None or misfit(call, rival, offset) > within:
+                    continue
+                if (
+                    call.ok
+                    and twin.ok
+                    and rival.ok
+                    and call.response_bytes == twin.response_bytes != rival.response_bytes
+                ):
+                    continue
+                if not all(frozenset((vantage, other)) in self._in_line for other in line):
+                    return True
+                line.append(vantage)
+        return False
+
+    def _by_connections(self, taken: set[Vantage]) -> list[Hop]:
+        """For a hop that answers calls itself, so that none is in both logs. No third listener may fit as well."""
         hops: list[Hop] = []
-        for front, back in permutations([vantage for vantage in self._vantages if vantage not in placed][:30], 2):
+        for front, back in permutations([vantage for vantage in self._vantages if vantage not in taken][:30], 2):
             if front.witness is back.witness and not front.witness.is_capture:
                 continue
             if self._has_hop_failures(front) and not self._has_hop_failures(back) and not _are_replicas(front, back):
-                named = bool(front.server and not back.server)
-                if _coincide(front, back) or (named and len(self._vantages) == 2):
+                others = [vantage for vantage in self._vantages if vantage not in (front, back)]
+                if not (_coincide(front, back) or (front.server and not back.server and not others)):
+                    continue
+                if any(_coincide(front, other) or _coincide(back, other) for other in others):
+                    self.confused |= {front, back}
+                else:
                     hops.append(Hop(front, back, 0.0, 0, False))
         return hops
 
     def _has_hop_failures(self, vantage: Vantage) -> bool:
-        outcomes = (self._calls.outcomes[call.outcome] for call in self._failures[vantage.id])
+        outcomes = (self._calls.outcomes[call.outcome] for call in self._matcher.failures[vantage.id])
         return any(outcome.by == "upstream" and outcome.how not in ("trailers", "cut") for outcome in outcomes)
 
 
-def spread(calls: list[SeenCall], most: int) -> list[SeenCall]:
-    return calls if len(calls) <= most else [calls[index * len(calls) // most] for index in range(most)]
+def _dials(front: Vantage, back: Vantage) -> bool:
+    """The front proxy dials the back one's very address."""
+    return bool(back.listen) and front.upstream == back.listen
 
 
 def _are_replicas(one: Vantage, other: Vantage) -> bool:
@@ -185,21 +258,6 @@ def _are_replicas(one: Vantage, other: Vantage) -> bool:
 def _coincide(one: Vantage, other: Vantage) -> bool:
     times = sorted(other.opened)
     return any(bisect_left(times, at - _SAME_MOMENT) < bisect_right(times, at + _SAME_MOMENT) for at in one.opened)
-
-
-def _length_gap(one: SeenCall, other: SeenCall) -> float:
-    return abs(one.duration - other.duration)
-
-
-def _fit(twins: _Twins) -> float:
-    """Many twins, of equal lengths, that agree on the offset. Failed calls are rarer, and so say more."""
-    if not twins:
-        return 0.0
-    offset = median(b.start - a.start for a, b in twins)
-    return sum(
-        (1 if a.ok or b.ok else 4) / (1 + (abs(b.start - a.start - offset) + _length_gap(a, b)) / 0.02)
-        for a, b in twins
-    )
 
 
 def align_clocks(hops: list[Hop]) -> None:

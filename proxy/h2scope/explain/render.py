@@ -23,7 +23,14 @@ class Renderer:
         self._many_places = len(places) > 1 or bool(account.paths)
 
     def text(self) -> str:
-        sections = (self._header(), self._incidents(), self._timeline(), self._routine(), self._notes())
+        sections = (
+            self._header(),
+            self._incidents(),
+            self._withdrawn(),
+            self._timeline(),
+            self._routine(),
+            self._notes(),
+        )
         return "\n\n".join(text for section in sections if (text := "\n".join(section)))
 
     def _header(self) -> Iterator[str]:
@@ -43,7 +50,11 @@ class Renderer:
         by_id = {finding.id: finding for finding in findings}
         causes = {finding.caused_by for finding in findings if finding.severity != "info"}
         serious = [finding for finding in findings if finding.severity != "info" or finding.id in causes]
-        if not serious:
+        if not serious and self._account.no_client:
+            yield from map(self._bold, self._wrapped(f"No client connected to {', '.join(self._account.no_client)}."))
+        if not serious and (
+            not self._account.no_client or "connection" in self._account.routine or self._account.failed_calls
+        ):
             but = ", but see the notes for what is not covered" if self._account.notes else ""
             failures = f" Failed calls seen: {failed:,}." if (failed := self._account.failed_calls) else ""
             yield self._bold(f"No incident was diagnosed{but}.") + failures
@@ -70,7 +81,18 @@ class Renderer:
             for finding in others[:MOST_LINES]:
                 what = f"{finding.severity} {finding.kind}: {finding.summary}"
                 yield from self._row(finding.first_seen, self._account.seen_by[finding.id], finding.count, what)
+                for candidate in finding.candidates:
+                    yield from self._wrapped(f"Candidate: {candidate.summary} {candidate.check}", " " * 6, " " * 9)
             yield from _more(len(others), "finding")
+
+    def _withdrawn(self) -> Iterator[str]:
+        findings = self._account.withdrawn
+        if findings:
+            yield self._bold("Withdrawn findings")
+        for finding in findings[:MOST_LINES]:
+            place = self._account.seen_by[finding.id]
+            yield from self._row(finding.first_seen, place, 1, f"{finding.kind}: {finding.withdrawn}")
+        yield from _more(len(findings), "finding")
 
     def _timeline(self) -> Iterator[str]:
         lines = self._account.timeline

@@ -49,7 +49,7 @@ class Selection:
         title = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
         notes = [*(f"Path: {way.summary}" for way in account.paths), *account.notes, *left_out]
         try:
-            report.write_report(path, title, chosen, account.findings, notes)
+            report.write_report(path, title, chosen, account.findings + account.withdrawn, notes)
         except OSError as error:
             raise ConfigError(f"cannot write {path}: {error.strerror}") from None
 

@@ -14,6 +14,7 @@ MOST_WITNESSES = 500
 MOST_VANTAGES = 1000
 _REMEMBERED_RUNS = 200
 _REMEMBERED_MOMENTS = 2000
+_BLUR = 0.05
 
 
 @dataclass
@@ -24,6 +25,20 @@ class Run:
     logs_calls: bool = False
     stopped_at: float | None = None
     dropped: int = 0
+    # The log holds its start.
+    is_whole: bool = False
+
+
+@dataclass(eq=False)
+class Trouble:
+    """What can end a call in front and leave none in this log: a connection that failed, or a rule that fired."""
+
+    since: float
+    until: float
+    what: str
+    rule: str | None
+    # If it befell only one call.
+    method: str | None = None
 
 
 @dataclass(eq=False)
@@ -44,6 +59,8 @@ class Witness:
     damage: str | None = None
     # How far its clock is ahead of the one that the account uses.
     skew: float = 0.0
+    # Something in its log shows that a client connected.
+    had_clients: bool = False
 
     def run_at(self, at: float) -> Run | None:
         """None if it was not running then, or its log begins later."""
@@ -69,8 +86,7 @@ class Vantage:
     # How the upstream's responses name their sender.
     server: str | None = None
     opened: deque[float] = field(default_factory=lambda: deque(maxlen=_REMEMBERED_MOMENTS))
-    # When whole connections failed on the upstream's side, or could not be seen into: (from, to, what happened).
-    troubles: deque[tuple[float, float, str]] = field(default_factory=lambda: deque(maxlen=_REMEMBERED_MOMENTS))
+    troubles: deque[Trouble] = field(default_factory=lambda: deque(maxlen=_REMEMBERED_MOMENTS))
     blind: bool = False
 
     @property
@@ -82,8 +98,14 @@ class Vantage:
             return f"{self.listener} in {witness.label}" if witness.label else self.listener
         return witness.label if len(witness.vantages) == 1 else f"{witness.label}/{self.listener}"
 
-    def trouble_between(self, start: float, end: float) -> str | None:
-        return next((what for since, until, what in self.troubles if since <= end and start <= until), None)
+    def trouble_between(self, start: float, end: float, method: str, slack: float) -> Trouble | None:
+        """The nearest within `slack`. What a rule did counts only if it fell in that very time."""
+
+        def gap(trouble: Trouble) -> float:
+            return max(trouble.since - end, start - trouble.until)
+
+        found = (own for own in self.troubles if gap(own) <= (_BLUR if own.rule else slack))
+        return min((own for own in found if own.method in (None, method)), key=gap, default=None)
 
 
 class Witnesses:
@@ -176,7 +198,7 @@ class Witnesses:
         if ready or not witness.runs:
             # A clock can be set back between two runs.
             witness.runs = [run for run in witness.runs if run.start < at]
-            witness.runs.append(Run(at, ready.log_calls if ready else self._is_capture))
+            witness.runs.append(Run(at, ready.log_calls if ready else self._is_capture, is_whole=bool(ready)))
             del witness.runs[:-_REMEMBERED_RUNS]
         for listener in ready.listeners if ready else ():
             if vantage := self.vantage(witness, listener.name):

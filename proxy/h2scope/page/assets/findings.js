@@ -4,14 +4,18 @@ const SEVERITIES = ["error", "warning", "info"];
 const LISTED_FINDINGS = 6;
 
 /** `calm` is what to say when nothing is open: {tone, text}. */
-function drawFindings(findings, calm, timeline) {
+function drawFindings(every, calm, timeline) {
+  const findings = every.filter((finding) => !finding.withdrawn);
+  const withdrawn = every.filter((finding) => finding.withdrawn);
   const open = findings.filter((finding) => finding.state === "open");
   const resolved = findings.filter((finding) => finding.state !== "open");
-  const counts = [open.length && `${open.length} open`, resolved.length && `${resolved.length} resolved`];
+  const counts = Object.entries({ open, resolved, withdrawn }).map(
+    ([state, some]) => some.length && `${some.length} ${state}`,
+  );
   fill(byId("findings-count"), joined(counts));
   // In a report all is past, so what was resolved matters as much as what was not.
   const [first, later] = timeline.model.live ? [open, resolved] : [findings, []];
-  redraw(byId("findings"), [findings, first.length || calm], () => {
+  redraw(byId("findings"), [every, first.length || calm], () => {
     const cards = (some, unfold) =>
       causesFirst(some).map(([finding, depth], index) =>
         findingCard(finding, findings, depth, unfold && index === 0, timeline),
@@ -24,8 +28,19 @@ function drawFindings(findings, calm, timeline) {
       rest.length > 0 && foldable(".group", "more findings", false, `${rest.length} more`, rest),
       later.length > 0 &&
         foldable(".group", "resolved", !first.length, `${later.length} resolved`, cards(later, false)),
+      withdrawn.length > 0 &&
+        foldable(".group", "withdrawn", false, `${withdrawn.length} withdrawn`, withdrawn.map(withdrawnLine)),
     ];
   });
+}
+
+function withdrawnLine(finding) {
+  return el("p.withdrawn.dim", el("b.kind", finding.kind), " was withdrawn: ", prose(finding.withdrawn));
+}
+
+function candidateList(candidates = []) {
+  const item = ({ summary, check }) => el("li", prose(summary), " ", el("span.dim", prose(check)));
+  return candidates.length > 0 && [el("h4", "Candidates, and how to decide"), el("ul.candidates", candidates.map(item))];
 }
 
 function causeOf(finding, findings) {
@@ -105,6 +120,7 @@ function findingCard(finding, findings, depth, unfold, timeline) {
     ),
     el(
       "div",
+      candidateList(finding.candidates),
       el("h4", finding.injected ? "What to do if it were real" : "What to do"),
       finding.advice.split("\n").map((line) => el("p", prose(line))),
       button,

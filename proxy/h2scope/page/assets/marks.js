@@ -108,9 +108,9 @@ const LOOKS = {
   finding: (e) => ({
     lane: "findings",
     shape: e.state === "open" ? "status" : "note",
-    title: joined([e.kind, e.state === "resolved" && "resolved"], " "),
+    title: joined([e.kind, e.state === "resolved" && (e.withdrawn ? "withdrawn" : "resolved")], " "),
     tone: e.state === "open" ? SEVERITY_TONES[e.severity] : "good",
-    text: e.summary,
+    text: e.withdrawn ?? e.summary,
     failure: e.state === "open",
   }),
   inspection_lost: (e) => ({

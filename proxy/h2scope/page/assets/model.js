@@ -14,6 +14,9 @@ class Model {
     this.runs = new Map();
     this.end = open ? parseTime(open.time) : (marks.at(-1)?.time ?? 0);
     this.start = this.end;
+    const findings = marks.filter(({ event }) => event.event === "finding");
+    // By id, when each finding was last withdrawn. What it said until then blames no connection.
+    this.withdrawnAt = new Map(findings.filter(({ event }) => event.withdrawn).map((m) => [m.event.id, m.time]));
     for (const mark of marks) this.addMark(mark);
     if (open) this.addOpen(open);
     for (const connection of this.connections.values()) this.start = Math.min(this.start, connection.start);
@@ -71,6 +74,7 @@ class Model {
     const { event } = mark;
     const connection = this.connections.get(this.connectionKey(event.proxy, event.conn));
     if (!connection || connection.failed || !mark.failure || event.severity === "info") return;
+    if (mark.time <= this.withdrawnAt.get(event.id)) return;
     Object.assign(connection, { failed: true, reallyFailed: !event.injected });
     connection.marks.push(mark);
   }

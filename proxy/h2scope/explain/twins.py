@@ -1,0 +1,98 @@
+"""Finds a call again at another vantage. Calls carry no id that survives a hop, so a twin is one that looks alike."""
+
+from collections import defaultdict
+
+from h2scope.explain.calls import SeenCall
+from h2scope.explain.digest import Digest
+from h2scope.explain.witnesses import Vantage
+
+# Seconds by which the two sightings of one call can differ, the hop's own work included.
+SLACK = 0.25
+_START_SLACK = 0.12
+_DECOY_SHIFTS = (0.37, -0.61, 0.83)
+_FAILED_ANCHORS = 48
+# Clocks tick at slightly different rates, and a time is taken once for a batch of reads.
+_DRIFT, _BLUR = 0.0005, 0.0005
+
+Twins = list[tuple[SeenCall, SeenCall]]
+
+
+class Matcher:
+    """Needs the calls to be indexed. `offset` is always how far the second vantage's clock is ahead."""
+
+    def __init__(self, digest: Digest) -> None:
+        self.calls = digest.calls
+        self.failures: dict[int, list[SeenCall]] = defaultdict(list)
+        for group in digest.failures.values():
+            self.failures[group.vantage.id] += spread(group.calls.items, _FAILED_ANCHORS)
+        self._others = digest.other_calls
+
+    def anchors(self, vantage: Vantage, most: int) -> list[SeenCall]:
+        """The calls that are looked for elsewhere. Failures get up to half of the room."""
+        failed = spread(self.failures[vantage.id], min(_FAILED_ANCHORS, most // 2))
+        return failed + spread(self._others[vantage.id].items, most - len(failed))
+
+    def twins(self, one: Vantage, other: Vantage, offset: float, most: int) -> Twins:
+        return sorted(
+            {(call, twin) for call in self.anchors(one, most) if (twin := self.twin(call, other.id, offset))}
+            | {(twin, call) for call in self.anchors(other, most) if (twin := self.twin(call, one.id, -offset))}
+        )
+
+    def twin(self, call: SeenCall, vantage: int, offset: float) -> SeenCall | None:
+        near = self.calls.starting_near(vantage, call.method, call.start + offset, _START_SLACK)
+        return min(
+            (twin for twin in near if twin.request_bytes == call.request_bytes and length_gap(call, twin) <= SLACK),
+            key=lambda twin: (twin.ok != call.ok, misfit(call, twin, offset)),
+            default=None,
+        )
+
+    def stands_out(self, call: SeenCall, twin: SeenCall) -> bool:
+        """In heavy, even traffic every call has a twin at any offset, and so shows nothing."""
+        if not call.ok and not twin.ok:
+            return True
+        decoys = (self.twin(call, twin.vantage, twin.start - call.start + away) for away in _DECOY_SHIFTS)
+        return sum(decoy is not None for decoy in decoys) <= 1
+
+    def answered(self, twins: Twins) -> Twins:
+        """Those that both sides saw the upstream end, in order of time."""
+        outcomes = self.calls.outcomes
+        both = [(a, b) for a, b in twins if outcomes[a.outcome].by == outcomes[b.outcome].by == "upstream"]
+        return sorted(both, key=lambda pair: pair[0].start)
+
+    def keep_step(self, twins: Twins) -> bool:
+        """An answered call lies within its twin in front, which leaves the offset a narrow range.
+
+        The ranges of true twins overlap. Those of calls that merely look alike, such as two runs of a script, do not.
+        """
+        ranges = [(a.start, *sorted((b.start - a.start, b.end - a.end))) for a, b in self.answered(twins)]
+        if len(ranges) < 4:
+            return True
+        overlaps = [
+            max(low, next_low) - min(high, next_high) <= _BLUR + _DRIFT * (later - at)
+            for index, (at, low, high) in enumerate(ranges)
+            for later, next_low, next_high in ranges[index + 1 : index + 5]
+        ]
+        return sum(overlaps) >= 0.7 * len(overlaps)
+
+
+def spread(calls: list[SeenCall], most: int) -> list[SeenCall]:
+    return calls if len(calls) <= most else [calls[index * len(calls) // most] for index in range(most)]
+
+
+def length_gap(one: SeenCall, other: SeenCall) -> float:
+    return abs(one.duration - other.duration)
+
+
+def shift(one: SeenCall, other: SeenCall) -> float:
+    """The offset that these two suggest."""
+    return (other.start + other.end - one.start - one.end) / 2
+
+
+def misfit(one: SeenCall, other: SeenCall, offset: float) -> float:
+    """By how many seconds their starts or their ends are apart."""
+    return max(abs(other.start - one.start - offset), abs(other.end - one.end - offset))
+
+
+def occasions(twins: Twins) -> int:
+    """A burst of equal calls is one coincidence, not many."""
+    return len({(round(a.start, 1), a.method, a.request_bytes) for a, _ in twins})
