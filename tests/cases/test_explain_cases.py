@@ -136,6 +136,7 @@ def test_nginxs_timer_follows_from_the_hop_and_a_rules_502s_do_not(routes, flags
     (hop_fault,), (timer,) = of_kind(account, "hop-fault"), of_kind(account, "stream-timeout")
     assert (hop_fault["count"], hop_fault["injected"], hop_fault["caused_by"]) == (1, False, None)
     assert "grpc_read_timeout" in hop_fault["advice"]
+    assert "HAProxy" not in hop_fault["advice"] and "Envoy" not in hop_fault["advice"]
     assert (timer["caused_by"], timer["injected"]) == (hop_fault["id"], False)
     others = [finding for finding in account["findings"] if finding not in (hop_fault, timer)]
     assert any(finding["proxy"] == "front" for finding in others)

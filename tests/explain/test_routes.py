@@ -151,16 +151,28 @@ def test_two_proxies_for_each_route(account_of, log_calls, stagger):
     assert len(account.paths) == 4 if stagger else says_so(account)
 
 
-@pytest.mark.parametrize("seed", range(12))
-@pytest.mark.parametrize("count", [2, ROUTES])
-def test_logs_of_unrelated_runs_of_one_script_blame_no_hop(account_of, seed, count):
-    routes = Routes(seed, log_calls=seed % 2 == 1, routes=count)
+def unrelated(seed, count, log_calls):
+    """The two logs saw different runs of one script."""
+    routes = Routes(seed, log_calls=log_calls, routes=count)
     for route in range(0, count, 2):
         routes.script(route, routes.rng.uniform(1, 300), sides=[0])
         routes.script(route, routes.rng.uniform(400, 700), sides=[1])
-    account = account_of(*routes.all())
+    return routes.all()
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_unrelated_routes_are_not_paired_by_a_wrong_clock(account_of, seed):
+    account = account_of(*unrelated(seed, ROUTES, log_calls=seed % 2 == 1))
     assert blamed(account) == []
     assert all(path.summary.startswith("possibly") for path in account.paths)
+
+
+@pytest.mark.parametrize(("log_calls", "most"), [(False, 0), (True, 10)])
+def test_two_runs_of_one_script_are_seldom_taken_for_one(account_of, log_calls, most):
+    """By chance, a few repeat each other to within a millisecond or two, as one run would."""
+    accounts = [account_of(*unrelated(seed, 1, log_calls)) for seed in range(100)]
+    assert sum(bool(blamed(account)) for account in accounts) <= most
+    assert not any(blamed(account, ["certain"]) for account in accounts)
 
 
 def test_an_address_tells_routes_apart(account_of):

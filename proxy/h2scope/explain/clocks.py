@@ -106,5 +106,5 @@ def _trial(matcher: Matcher, pairs: list[Pair], offset: float) -> _Trial:
     offset = median([shift(a, b) for a, b, _ in kept] or [offset])
     fits: dict[Pair, float] = defaultdict(float)
     for a, b, pair in kept:
-        fits[pair] += (1 if a.ok or b.ok else 4) / (1 + (abs(shift(a, b) - offset) + length_gap(a, b)) / 0.02)
+        fits[pair] += (1 if a.ok or b.ok else 4) / (1 + abs(shift(a, b) - offset) / 0.004 + length_gap(a, b) / 0.02)
     return _Trial(offset, fits, occasions([(a, b) for a, b, _ in kept]))

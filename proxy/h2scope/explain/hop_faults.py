@@ -74,6 +74,7 @@ def _finding(digest: Digest, case: _Case, unpaired: int, unchecked: int) -> Seen
         listener=hop.front.listener,
         conn=front.conn,
         stream=front.stream,
+        products={CATALOGUE.product_of(hop.server or "", {})} - {""},
         candidates=list(_candidates(best)) if best.confidence == "possible" else (),
         verbatim=True,
     )

@@ -39,6 +39,8 @@ class Hop:
     ordered: bool
     # Several calls of the two proxies agree on the offset, and on no other.
     is_timed: bool = True
+    # The seconds between the starts of the first and the last call that both saw.
+    span: float = 0.0
 
     @property
     def is_direct(self) -> bool:
@@ -141,7 +143,8 @@ class PathFinder:
         lead = self._lead(one, other, twins) - self._lead(other, one, turned)
         if lead < 0:
             one, other, offset, twins = other, one, -offset, turned
-        hop = Hop(one, other, offset, occasions(twins), abs(lead) >= 1, clock.is_sure)
+        starts = [a.start for a, _ in twins]
+        hop = Hop(one, other, offset, occasions(twins), abs(lead) >= 1, clock.is_sure, max(starts) - min(starts))
         # A proxy's listeners, and replicas, mostly stand side by side.
         if not hop.ordered and (one_clock or _are_replicas(one, other) or hop.is_shifted):
             return None
@@ -167,7 +170,7 @@ class PathFinder:
             min(made_between + injected, 3)
             + 10 * _dials(front, back)
             + 2 * bool(front.server and not back.server)
-            + (1 if around or (nested >= 0.9 and len(answered) >= 5) else nested / 4)
+            + (1.25 if around or (nested >= 0.9 and len(answered) >= 5) else nested / 4)
         )
 
     def _without_rivals(self, possible: dict[Hop, Twins]) -> list[Hop]:

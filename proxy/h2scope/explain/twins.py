@@ -12,7 +12,7 @@ _START_SLACK = 0.12
 _DECOY_SHIFTS = (0.37, -0.61, 0.83)
 _FAILED_ANCHORS = 48
 # Clocks tick at slightly different rates, and a time is taken once for a batch of reads.
-_DRIFT, _BLUR = 0.0005, 0.0005
+_DRIFT, _BLUR = 0.0005, 0.001
 
 Twins = list[tuple[SeenCall, SeenCall]]
 
