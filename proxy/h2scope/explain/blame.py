@@ -131,7 +131,7 @@ class Judge:
                 unequal = (call.request_bytes != twin.request_bytes) + (call.response_bytes != twin.response_bytes)
                 cost = abs(twin.start - offset - call.start) + min(abs(twin.duration - call.duration), 1.0)
                 # Among many calls that went well, one that failed at the same moment is the likelier twin.
-                options.append(_Pairing(cost + 0.1 * unequal + 0.5 * twin.ok, hop, call, twin))
+                options.append(_Pairing(cost + 0.1 * unequal + 0.5 * (twin.ok > call.ok), hop, call, twin))
         # Checking the successes takes a search each, which a close fit makes needless.
         settled = any(option.cost <= _TIE for option in options)
         return [
@@ -149,7 +149,7 @@ class Judge:
         """Whether a call that went well on the far side is better explained by one that went well on this one."""
         start = twin.start - offset
         near = self._calls.starting_near(call.vantage, call.method, start, abs(start - call.start) + _TIE)
-        return any(other.ok and other.request_bytes == twin.request_bytes for other in near)
+        return any(other.ok and other != call and other.request_bytes == twin.request_bytes for other in near)
 
     def _with_twin(self, hop: Hop, front: SeenCall, back: SeenCall) -> Blame:
         maker, deed = self._maker(hop, front, back)

@@ -54,7 +54,7 @@ class Linker:
         """It becomes the cause of what a proxy had made of the same calls from its own side alone."""
         if seen.finding.injected:
             return
-        cause = self._digest.findings.get(seen.finding.caused_by or "")
+        cause = self._cause_of(seen)
         # A mere suspicion leads no incident; and one defect can end calls in several ways.
         if fault.finding.confidence == "possible" or (cause and cause.finding.kind == "hop-fault"):
             self._link(fault, seen)
@@ -64,17 +64,19 @@ class Linker:
     def _link_across(self, hop: Hop, seen: SeenFinding, blames: list[Blame]) -> None:
         """What came from the far side of the hop is the cause of what this side made of it."""
         in_front = seen.vantage is hop.front
-        if any(blame.maker != ("back" if in_front else "front") for blame in blames):
-            return
         twins = {blame.back if in_front else blame.front for blame in blames}
         causes = [other for other in self._at[hop.back if in_front else hop.front] if twins & self._calls_of[other]]
+        # Both sides can see one consequence, such as a lost lease, where only the front saw its cause.
+        for echo in () if in_front else causes:
+            if echo.finding.kind == seen.finding.kind and (cause := self._cause_of(echo)):
+                self._link(seen, cause)
+                seen.finding.injected |= echo.finding.injected
+        if any(blame.maker != ("back" if in_front else "front") for blame in blames):
+            return
         if in_front:
             causes += filter(None, map(self._server_trouble, blames))
         injected = all(blame.rule for blame in [*blames, *self._like(seen, hop)])
         for cause in causes:
-            # Both sides can see one consequence, such as a lost lease, where only one saw its cause.
-            if cause.finding.kind == seen.finding.kind:
-                cause = self._digest.findings.get(cause.finding.caused_by or "", cause)
             if injected or not cause.finding.injected:
                 self._link(seen, cause)
         seen.finding.injected |= injected
@@ -102,12 +104,15 @@ class Linker:
                 return seen
         return None
 
+    def _cause_of(self, seen: SeenFinding) -> SeenFinding | None:
+        return self._digest.findings.get(seen.finding.caused_by or "")
+
     def _link(self, consequence: SeenFinding, cause: SeenFinding) -> None:
         above: SeenFinding | None = cause
         climbed = {consequence}
         while above and above not in climbed:
             climbed.add(above)
-            above = self._digest.findings.get(above.finding.caused_by or "")
+            above = self._cause_of(above)
         if consequence.finding.caused_by is None and above is not consequence:
             consequence.finding.caused_by = cause.finding.id
 
