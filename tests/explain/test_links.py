@@ -81,6 +81,15 @@ def test_a_lease_that_both_sides_lost_follows_from_the_rule_in_front(account_of)
     assert [finding.id for finding in account.findings if not finding.injected] == ["another"]
 
 
+def test_a_lost_lease_follows_from_what_ended_its_keep_alive(account_of):
+    front, back = two_sides()
+    timed_out(front, back, 2)
+    back.finding(
+        9, "lost", "lease-lost", conn=8, stream=1, evidence=["its keep-alive, stream 1 of connection 7, was cut"]
+    )
+    assert causes(account_of(front, back)) == {"lost": "hop-fault"}
+
+
 def test_a_timer_that_a_rule_in_front_set_off_is_not_the_hops_fault(account_of):
     front, back = two_sides()
     timed_out(front, back, 2)

@@ -137,7 +137,7 @@ class Judge:
         return [
             option
             for option in options
-            if not option.twin.ok or not (settled or self._has_better_twin(option.twin, call, offset))
+            if option.twin.ok <= call.ok or not (settled or self._has_better_twin(option.twin, call, offset))
         ]
 
     def _could_be_one(self, front: SeenCall, back: SeenCall) -> bool:
@@ -149,7 +149,7 @@ class Judge:
         """Whether a call that went well on the far side is better explained by one that went well on this one."""
         start = twin.start - offset
         near = self._calls.starting_near(call.vantage, call.method, start, abs(start - call.start) + _TIE)
-        return any(other.ok and other != call and other.request_bytes == twin.request_bytes for other in near)
+        return any(other.ok and other.request_bytes == twin.request_bytes for other in near)
 
     def _with_twin(self, hop: Hop, front: SeenCall, back: SeenCall) -> Blame:
         maker, deed = self._maker(hop, front, back)

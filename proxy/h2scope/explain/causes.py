@@ -71,7 +71,8 @@ class Linker:
             if echo.finding.kind == seen.finding.kind and (cause := self._cause_of(echo)):
                 self._link(seen, cause)
                 seen.finding.injected |= echo.finding.injected
-        if any(blame.maker != ("back" if in_front else "front") for blame in blames):
+        blames = [own for own in blames if own.rule or not (own.front and own.front.ok)]
+        if {blame.maker for blame in blames} != {"back" if in_front else "front"}:
             return
         if in_front:
             causes += filter(None, map(self._server_trouble, blames))

@@ -16,6 +16,8 @@ LONGEST_TEXT = 2000
 _MENTIONS_KEPT = 8
 # Before findings had a `stream`, their evidence gave it in these words.
 _STREAM = re.compile(r"\(stream (\d{1,10})\)")
+# Evidence can name a second call, such as the keep-alive stream of a lost lease.
+_OTHER_CALL = re.compile(r"stream (\d{1,10}) of connection (\d{1,18})")
 
 
 class Mention(NamedTuple):
@@ -67,9 +69,15 @@ class SeenFinding:
         stream = new.stream
         if stream is None and (said := next(filter(None, map(_STREAM.search, new.evidence)), None)):
             stream = int(said[1])
-        mention = Mention(min(seconds_or(new.last_seen, at), at), new.conn, stream, is_ending)
-        is_new = stream is None or all((new.conn, stream) != (own.conn, own.stream) for own in self.mentions)
-        if is_new and mention not in self.mentions:
+        seen_at = min(seconds_or(new.last_seen, at), at)
+        self._note(Mention(seen_at, new.conn, stream, is_ending))
+        if other := next(filter(None, map(_OTHER_CALL.search, new.evidence)), None):
+            self._note(Mention(seen_at, int(other[2]), int(other[1]), False))
+
+    def _note(self, mention: Mention) -> None:
+        """The first few are kept, and the latest."""
+        known = {(own.conn, own.stream) for own in self.mentions if own.stream is not None}
+        if (mention.conn, mention.stream) not in known and mention not in self.mentions:
             self.mentions[_MENTIONS_KEPT - 1 :] = [mention]
 
 
