@@ -206,6 +206,16 @@ def test_a_consul_server_that_waits_for_others(start):
     assert outcome(report) == (1, {"consul-awaits-servers", "consul-http-port"}, ["leader"])
 
 
+def test_a_consul_member_that_failed(start):
+    server = start(Consul({"gossip_lan": {"probe_interval": "200ms", "probe_timeout": "100ms"}}))
+    agent = start(Consul(join=server.serf_address))
+    agent.kill()
+    wait_until(lambda: '"Status":4' in server.http("/v1/agent/members").text, what="the failure to be noticed")
+    report = probed(server.address)
+    assert outcome(report) == (0, {"consul-members-failed", "consul-http-port"}, ["members"])
+    assert agent.config["node_name"] in report["found"]["consul-members-failed"]["evidence"][0]
+
+
 def test_a_consul_agent_that_joined_nothing(start):
     report = probed(start(Consul(join=net.free_address(), wait_for_leader=False)).address)
     assert outcome(report) == (1, {"consul-agent-alone", "consul-http-port"}, ["leader"])
