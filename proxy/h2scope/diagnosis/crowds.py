@@ -92,6 +92,8 @@ class Crowds(Detector):
         evidence.append(f"{known.open_links} connections are open through this listener")
         confidence: Confidence = "likely" if old_ones_work and held >= _FEW else "possible"
         verdict = (CONNECTION_LIMIT if is_closed else NO_DESCRIPTORS).seen(summary, evidence, confidence)
-        if link is not None and (is_closed or link.product):
+        # An unanswered connection names no product, but the older ones may have.
+        lineup = self.findings.lineup
+        if link is not None and (is_closed or lineup.upstream(listener) != lineup.upstream(listener, with_hop=False)):
             verdict = self.desk.pin(verdict, link, link, {"connections": (held - 1, held + 1)})
         return replace(verdict, listener=listener)

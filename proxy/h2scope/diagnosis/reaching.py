@@ -1,6 +1,6 @@
 """The causes of not reaching a server. Connections that fail as they open show them, and so does a probe."""
 
-from h2scope.diagnosis.cause import Cause, Kind
+from h2scope.diagnosis.cause import Cause, Kind, rival
 from h2scope.diagnosis.openings import suspects
 
 # fmt: off
@@ -17,7 +17,10 @@ CLOSES_MUTELY = Cause("closes-without-a-byte", UPSTREAM_DOWN,
     rivals=[suspects.RESTARTING, suspects.DEAD_BACKEND, suspects.TOO_MANY])
 BACKEND_DOWN = Cause("backend-down", UPSTREAM_DOWN,
     "Repair the server behind this proxy, or the address that the proxy has for it. The proxy's error log says which "
-    "it tried.")
+    "it tried, or names another cause ({gateway-errors}).", confidence="possible", rivals=[
+        rival("backend-down", "the server behind the proxy is down, or not at that address", "probe its own port"),
+        rival("backend-tls-mismatch", "the two disagree about TLS or HTTP/2", "probe the server's own port"),
+        rival("load-shedding", "the call is over one of the proxy's limits", "read the proxy's error log")])
 
 SILENT_CLIENT = Kind("silent-client", "info",
     "A client connected and sent nothing for 3 s. It is a `warning` if a gRPC client's first bytes came that late.",
