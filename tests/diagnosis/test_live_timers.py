@@ -81,17 +81,18 @@ def test_nghttpx_backend_timeout(start, through, server):
 
 
 @pytest.mark.parametrize(
-    "hop",
+    ("hop", "confidence"),
     [
-        lambda address: Nginx(address, location="grpc_read_timeout 500ms;"),
-        lambda address: HAProxy(address, settings="timeout server 500ms"),
+        # nginx also answers 504 when it cannot connect.
+        (lambda address: Nginx(address, location="grpc_read_timeout 500ms;"), "possible"),
+        (lambda address: HAProxy(address, settings="timeout server 500ms"), "likely"),
     ],
     ids=["nginx", "haproxy"],
 )
-def test_slow_first_answer(start, through, server, hop):
+def test_slow_first_answer(start, through, server, hop, confidence):
     proxy, client = through(start(hop(server.address)).address)
     fails(client.unary, SLOW)
-    proxy.expect("stream-timeout", "HTTP 504", confidence="likely")
+    proxy.expect("stream-timeout", "HTTP 504", confidence=confidence)
 
 
 @pytest.mark.parametrize("code", ["NO_ERROR", "PROTOCOL_ERROR"], ids=["envoy", "alb"])
