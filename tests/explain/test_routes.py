@@ -167,12 +167,11 @@ def test_unrelated_routes_are_not_paired_by_a_wrong_clock(account_of, seed):
     assert all(path.summary.startswith("possibly") for path in account.paths)
 
 
-@pytest.mark.parametrize(("log_calls", "most"), [(False, 0), (True, 10)])
-def test_two_runs_of_one_script_are_seldom_taken_for_one(account_of, log_calls, most):
+@pytest.mark.parametrize("log_calls", [False, True])
+def test_two_runs_of_one_script_are_never_taken_for_one(account_of, log_calls):
     """By chance, a few repeat each other to within a millisecond or two, as one run would."""
     accounts = [account_of(*unrelated(seed, 1, log_calls)) for seed in range(100)]
-    assert sum(bool(blamed(account)) for account in accounts) <= most
-    assert not any(blamed(account, ["certain"]) for account in accounts)
+    assert not any(map(blamed, accounts))
 
 
 def test_an_address_tells_routes_apart(account_of):

@@ -20,8 +20,6 @@ _START_WINDOW = 0.5
 _TIE = 0.02
 # A successful answer that the client had not begun to get this long afterwards was not merely on its way.
 _HELD = 1.0
-# Over less time than this, two runs of one script can agree as closely as two sightings of one run.
-_ONE_BURST = 1.0
 _IMPLAUSIBLE_SKEW = 86_400.0
 
 # `front`: the client, or the front proxy itself. `back`: the back proxy, or anything behind it.
@@ -173,8 +171,6 @@ class Judge:
             return replace(blame, confidence="likely", doubt=doubt, log_calls_would_help=True)
         if not (same_size and front.request_bytes and hop.ordered and hop.support >= ENOUGH_SUPPORT) or back.ok:
             return replace(blame, confidence="likely", doubt="the pairing rests on timing")
-        if hop.is_shifted and hop.span < _ONE_BURST:
-            return replace(blame, confidence="likely", doubt="the clocks' difference rests on one burst of calls")
         return replace(blame, confidence="certain")
 
     def _maker(self, hop: Hop, front: SeenCall, back: SeenCall) -> tuple[Maker, Deed | None]:

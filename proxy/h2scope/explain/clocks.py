@@ -38,6 +38,8 @@ class Clock(NamedTuple):
     is_sure: bool = True
     # Another offset fits about as well, and would pair other listeners.
     is_contested: bool = False
+    # The seconds between the first and the last call that agree on it.
+    span: float = 0.0
 
 
 class _Trial(NamedTuple):
@@ -45,6 +47,7 @@ class _Trial(NamedTuple):
     # How well the calls fit, by the vantages that they were found at.
     fits: dict[Pair, float]
     occasions: int
+    span: float
 
     @property
     def fit(self) -> float:
@@ -85,7 +88,7 @@ def compare_clocks(matcher: Matcher, pairs: list[Pair], suggested: Counter[float
         for other in others
     )
     tied = any(other.fit >= best.fit * _TIE and abs(other.offset - best.offset) > SLACK for other in others)
-    return Clock(best.offset, best.occasions > 1 and not tied, contested)
+    return Clock(best.offset, best.occasions > 1 and not tied, contested, best.span)
 
 
 def _step(offset: float) -> float:
@@ -107,4 +110,5 @@ def _trial(matcher: Matcher, pairs: list[Pair], offset: float) -> _Trial:
     fits: dict[Pair, float] = defaultdict(float)
     for a, b, pair in kept:
         fits[pair] += (1 if a.ok or b.ok else 4) / (1 + abs(shift(a, b) - offset) / 0.004 + length_gap(a, b) / 0.02)
-    return _Trial(offset, fits, occasions([(a, b) for a, b, _ in kept]))
+    starts = [a.start for a, _, _ in kept] or [0.0]
+    return _Trial(offset, fits, occasions([(a, b) for a, b, _ in kept]), max(starts) - min(starts))

@@ -23,6 +23,8 @@ _ANCHORS_IN_ALL = 1200
 _LEAST_SHARED = 0.3
 _SAME_MOMENT = 1.0
 _BLUR = 0.001
+# Over less time than this, two runs of one script can agree as closely as two sightings of one run.
+_ONE_BURST = 1.0
 
 
 @dataclass(eq=False)
@@ -39,7 +41,7 @@ class Hop:
     ordered: bool
     # Several calls of the two proxies agree on the offset, and on no other.
     is_timed: bool = True
-    # The seconds between the starts of the first and the last call that both saw.
+    # The seconds between the starts of the first and the last call that agree on the offset.
     span: float = 0.0
 
     @property
@@ -65,6 +67,8 @@ class Hop:
             return None
         if self.is_shifted and not self.is_timed:
             return "the calls match only if one clock is wrong, and too few of them agree on by how much"
+        if self.is_shifted and self.span < _ONE_BURST:
+            return "the calls match only if one clock is wrong, and that rests on one burst of calls"
         return None if self.ordered else "nothing shows that one of these proxies is in front of the other"
 
 
@@ -143,8 +147,7 @@ class PathFinder:
         lead = self._lead(one, other, twins) - self._lead(other, one, turned)
         if lead < 0:
             one, other, offset, twins = other, one, -offset, turned
-        starts = [a.start for a, _ in twins]
-        hop = Hop(one, other, offset, occasions(twins), abs(lead) >= 1, clock.is_sure, max(starts) - min(starts))
+        hop = Hop(one, other, offset, occasions(twins), abs(lead) >= 1, clock.is_sure, clock.span)
         # A proxy's listeners, and replicas, mostly stand side by side.
         if not hop.ordered and (one_clock or _are_replicas(one, other) or hop.is_shifted):
             return None
