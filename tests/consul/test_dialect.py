@@ -100,3 +100,29 @@ def test_http_errors(status, body, advice):
         http(scene, b"/v1/kv/a", status, body, wait=5)
     assert scene.alarms == {"failing-calls"}
     assert advice in scene.finding("failing-calls").advice
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "cause", "message"),
+    [
+        (
+            403,
+            b"rpc error making call: Permission denied: token with AccessorID 'canary' lacks permission 'key:write' "
+            b'on "canary"',
+            "consul-permission-denied",
+            "Permission denied … lacks permission 'key:write'",
+        ),
+        (403, b"Permission denied: anonymous token lacks permission 'key:read' on \"canary\"", "consul-no-token", ""),
+        (404, b'Unknown check ID "canary". Ensure that the check ID is passed', "consul-check-unknown", ""),
+        (429, b"Your IP is issuing too many concurrent connections, please", "consul-http-max-conns", ""),
+        (503, b"rpc error making call: rate limit exceeded, try again later", "consul-request-limits", ""),
+        (413, b'Value for key "No cluster leader, canary" is too large (9 > 8 bytes)', "consul-kv-max-value-size", ""),
+    ],
+)
+def test_errors_of_later_versions_keep_only_known_words(status, body, cause, message):
+    scene = Scene()
+    http(scene, b"/v1/kv/canary", status, body)
+    (finding,) = scene.diagnosis.findings()
+    assert finding.cause == cause
+    assert message in finding.summary
+    assert b"canary" not in logged(scene)

@@ -164,8 +164,8 @@ def test_login_missing_or_expired(etcd, through):
     proxy, client = through(etcd.address)
     fails(client.unary, RANGE, encode({1: b"k"}))
     fails(client.unary, RANGE, encode({1: b"k"}), metadata=[("token", "stale.1")])
-    for words in ("user name is empty", "invalid auth token"):
-        proxy.expect("failing-calls", words, "--auth-token-ttl")
+    for words, setting in (("user name is empty", "--user"), ("invalid auth token", "--auth-token-ttl")):
+        proxy.expect("failing-calls", words, setting)
 
 
 def test_xds_shedding(through, server):

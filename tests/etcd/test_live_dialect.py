@@ -44,7 +44,10 @@ def test_a_refused_watch_has_its_reason_and_one_that_the_client_ends_is_no_findi
     assert alarms(proxy) == set()
     with client.watch("b", range_end=b"a") as refused:
         assert refused.created.sint(2) == -1
-    assert finding(proxy, "watch-cancelled")["summary"] == "etcd refused a watch: mvcc: watcher range is empty."
+    assert (
+        finding(proxy, "watch-cancelled")["summary"]
+        == "etcd refused a watch with `mvcc: watcher range is empty`: the range does not end after its key."
+    )
 
 
 def test_keys_are_logged_only_on_request_and_values_never(etcd, start, run_proxy):

@@ -39,6 +39,7 @@ class _Served(NamedTuple):
     opened_at: float
     heard_at: float
     is_idle: bool
+    protocol: str
 
 
 class Crowds(Detector):
@@ -48,6 +49,7 @@ class Crowds(Detector):
         self._served: dict[str, dict[int, _Served]] = defaultdict(dict)
         self._newest_served_at: dict[str, float] = defaultdict(float)
         self._turned_away_at: dict[str, float] = {}
+        self._closing_since: dict[str, float] = defaultdict(float)
         self._weighed: dict[str, tuple[float, Verdict | None]] = {}
 
     @sees(StillOpen, Succeeded, Closed)
@@ -58,7 +60,9 @@ class Crowds(Detector):
         elif link.upstream.bytes:
             client = link.client.address.rpartition(":")[0] + (link.client.software and f" ({link.client.software})")
             is_idle = not link.open_calls and link.client.speaks != "tls"
-            self._served[listener][link.id] = _Served(client, link.opened_at, link.upstream.last_byte_at, is_idle)
+            self._served[listener][link.id] = _Served(
+                client, link.opened_at, link.upstream.last_byte_at, is_idle, link.protocol
+            )
         if link.served or (link.client.speaks == "tls" and link.upstream.bytes):
             self._newest_served_at[listener] = max(self._newest_served_at[listener], link.opened_at)
             if link.opened_at >= self._turned_away_at.get(listener, float("inf")):
@@ -67,6 +71,8 @@ class Crowds(Detector):
 
     def limit(self, listener: str, since: float, is_closed: bool, link: SeenLink | None = None) -> Verdict | None:
         """For a connection that was opened at `since` and was closed, or has had no answer. Weighed once a moment."""
+        if link is not None and is_closed and link.protocol != "tls":
+            since = self._first_close(listener, link)
         at, verdict = self._weighed.get(listener, (-1.0, None))
         if not 0 <= self.desk.now - at < 0.5:
             verdict = self._weigh(listener, since, is_closed, link)
@@ -74,6 +80,14 @@ class Crowds(Detector):
         if verdict is not None:
             self._turned_away_at[listener] = self.desk.now
         return verdict
+
+    def _first_close(self, listener: str, link: SeenLink) -> float:
+        """A close is judged at once, so what the old connections have done counts from the first of a series."""
+        if not any(one.protocol == link.protocol for one in self._served[listener].values()):
+            return link.opened_at
+        if self._closing_since[listener] <= self._newest_served_at[listener]:
+            self._closing_since[listener] = link.opened_at
+        return self._closing_since[listener]
 
     def _weigh(self, listener: str, since: float, is_closed: bool, link: SeenLink | None) -> Verdict | None:
         served, known = self._served[listener].values(), self.desk.listeners[listener]

@@ -214,5 +214,6 @@ def _severity(spell: _Spell, call: Failed, cause: Cause) -> Severity:
         return cause.severity
     if ending.by == "proxy" or (ending.how == "trailers" and ending.status in _GRAVE):
         return "warning"
-    may_pass = (ending.status in _PASSING or cause is failing.LOGIN) and call.at - spell.since < RESTART_TAKES
+    is_login = failing.LOGIN in (cause, cause.parent)
+    may_pass = (ending.status in _PASSING or is_login) and call.at - spell.since < RESTART_TAKES
     return "warning" if spell.count >= _REPEATED and not may_pass else "info"

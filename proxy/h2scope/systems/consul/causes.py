@@ -2,12 +2,13 @@
 
 from h2scope.diagnosis import reaching, tls
 from h2scope.diagnosis.calls import failing
-from h2scope.diagnosis.cause import Also, Cause, Kind, rival
+from h2scope.diagnosis.cause import Cause, Kind, rival
 from h2scope.diagnosis.health import NO_LEADER
 from h2scope.diagnosis.signs import Sign, ends, said
 from h2scope.state.observations import AboutLink
-from h2scope.systems.consul.dialect import SUBSCRIBE
 
+SUBSCRIBE = "/subscribe.StateChangeSubscription/Subscribe"
+_NO_CONNECTION = "all SubConns are in TransientFailure"
 _CAPTURE = "a capture of the servers' RPC port, read by `h2scope explain`, tells"
 # fmt: off
 RPC_PORT = Kind("consul-rpc-port", "error",
@@ -42,21 +43,15 @@ ROWS = [
         when=ends("http", saying=["No cluster leader"]), confidence="certain", key="consul", lasts=60,
         summary="{sender} says that its Consul cluster has no leader"),
     Cause("consul-agent-cannot-stream", STREAMING_OFF, confidence="possible", key="agent",
-        when=ends("http", saying=["TransientFailure"], also=lambda call: call.detail.get("blocking")),
+        when=ends("http", saying=[_NO_CONNECTION, f"{_NO_CONNECTION}, latest connection error: connection closed"],
+            also=lambda call: call.detail.get("blocking")),
         summary="{sender} cannot open its streaming connection to a Consul server; the cause is open",
         rivals=[rival(STREAMING_OFF, "streaming is off on the servers", _CAPTURE),
             rival(TLS_BYTE, "an agent older than 1.9.2 announces TLS and then sends plaintext", _CAPTURE)]),
-    Cause("consul-no-servers", failing.FAILING_CALLS,
-        "This agent cannot call a Consul server. `h2scope probe` on a server's RPC port (8300) shows whether it is "
-        "reachable and wants TLS.",
-        when=said("No known Consul servers", "rpc error making call", "rpc error getting client",
-        "decode response: EOF")),
     Cause("consul-xds-version", failing.UNIMPLEMENTED,
         "Envoy and Consul disagree on the xDS version. Use an Envoy that this Consul supports; v3 needs Consul 1.10 "
         "or later.", when=said("unknown service envoy."), severity="warning"),
     Cause("consul-rpc-unread", reaching.NOT_INSPECTED,
         "Nothing to do. On Consul's RPC port only plaintext gRPC (type byte 08) is read.",
         when=Sign(AboutLink, lambda seen: seen.link.system == "Consul")),
-    Also(failing.LOGIN, said("ACL not found")),
-    Also(failing.SHEDDING, said("too many xDS streams")),
 ]

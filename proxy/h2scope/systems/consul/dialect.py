@@ -6,15 +6,17 @@ from urllib.parse import parse_qs
 
 from h2scope.connection.dialect import Dialect, HttpAnswer
 from h2scope.connection.reader import MessageReader
+from h2scope.diagnosis.phrases import Phrases
+from h2scope.diagnosis.rows import rows_in
 from h2scope.state.link import Link
 from h2scope.state.stream import Route, Stream
 from h2scope.state.units import parse_duration
-from h2scope.systems.consul import type_bytes
+from h2scope.systems.consul import causes, errors, limits, type_bytes
+from h2scope.systems.consul.causes import SUBSCRIBE
 from h2scope.wire.first_bytes import Opening
 from h2scope.wire.protobuf import BYTES, Fields
 from h2scope.wire.text import wire_text
 
-SUBSCRIBE = "/subscribe.StateChangeSubscription/Subscribe"
 _TOPICS = (
     "Unknown", "ServiceHealth", "ServiceHealthConnect", "MeshConfig", "ServiceResolver", "IngressGateway",
     "ServiceIntentions", "ServiceList", "ServiceDefaults", "APIGateway", "TCPRoute", "HTTPRoute", "InlineCertificate",
@@ -34,12 +36,12 @@ _ROUTE = re.compile(
 _ENDLESS_ROUTES = ("/v1/agent/monitor", "/v1/snapshot")
 _DEFAULT_WAIT, _LONGEST_WAIT = 300.0, 600.0
 # An error's body can quote the request, so only Consul's own phrases are kept.
-_ERRORS = re.compile(
-    rb"No cluster leader|No known Consul servers|No path to datacenter|ACL not found|Permission denied"
-    rb"|(?:RPC )?rate limit exceeded|failed to decode response: EOF|rpc error making call: (?:EOF|i/o deadline reached)"
-    rb"|rpc error getting client: failed to get conn"
-    rb"|rpc error: code = [A-Za-z]{2,20}(?: desc = all SubConns are in TransientFailure"
-    rb"(?:, latest connection error: connection closed)?)?"
+_PHRASES = Phrases(rows_in(causes, errors, limits))
+_QUOTED, _QUOTED_IN_JSON = re.compile(r'"(?:\\.|[^"\\])*"?'), re.compile(r'\\".*?(?:\\"|$)')
+_GRPC_STATUS = re.compile(r"rpc error: code = [A-Za-z]{2,20}")
+_PERMISSION = re.compile(
+    r"lacks permission '(?:acl|agent|event|intention|key|keyring|mesh|node|operator|peering|query|service|session)"
+    r":(?:read|list|write)'"
 )
 
 
@@ -90,6 +92,8 @@ class ConsulDialect(Dialect):
     def describe(self, route: Route) -> MessageReader | None:
         if route.name == SUBSCRIBE or _LONG_LIVED.match(route.name):
             route.system, route.long_lived = self.name, True
+        elif route.name.startswith("/hashicorp.consul."):
+            route.system = self.name
         return SubscribeReader(request_bytes=4096, response_bytes=32) if route.name == SUBSCRIBE else None
 
     def http_route(self, path: str) -> str | None:
@@ -107,10 +111,21 @@ class ConsulDialect(Dialect):
     def http_response(self, link: Link, stream: Stream, answer: HttpAnswer, now: float) -> None:
         if any(name.startswith(b"x-consul-") for name in answer.headers):
             stream.route.is_served = True
-        if answer.status >= 400 and (error := _ERRORS.search(answer.body)):
-            stream.message = error[0].decode()
+        if answer.status >= 400:
+            body = answer.body.decode("latin-1")
+            stream.message = _error_in(body)
+            stream.route.is_served |= bool(stream.message or errors.ORDINARY.search(body))
         if stream.detail is not None and (backend := answer.headers.get(b"x-consul-query-backend")):
             stream.detail["backend"] = wire_text(backend, 32)
+
+
+def _error_in(body: str) -> str:
+    # A key in quotes must not pass for one of Consul's phrases.
+    body = (_QUOTED_IN_JSON if body.startswith("{") else _QUOTED).sub('""', body)
+    phrase, status, permission = _PHRASES.find(body), _GRPC_STATUS.search(body), _PERMISSION.search(body)
+    if phrase and permission:
+        phrase = f"{phrase} … {permission[0]}"
+    return " desc = ".join(filter(None, [status and status[0], phrase]))
 
 
 def _wait(text: str) -> float:

@@ -7,7 +7,7 @@ from h2scope.diagnosis.detector import Answer, Desk, Detector, explains, sees
 from h2scope.state.observations import Failed
 from h2scope.state.recent import Recent
 from h2scope.state.units import format_duration
-from h2scope.systems.consul.dialect import SUBSCRIBE
+from h2scope.systems.consul.causes import SUBSCRIBE
 from h2scope.wire import codes
 
 _LOOP = 3

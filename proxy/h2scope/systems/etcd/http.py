@@ -6,8 +6,11 @@ from typing import NamedTuple
 import msgspec
 
 from h2scope.connection.dialect import HttpAnswer
+from h2scope.diagnosis.phrases import Phrases
+from h2scope.diagnosis.rows import rows_in
 from h2scope.state.link import Link
 from h2scope.state.stream import Stream
+from h2scope.systems.etcd import errors, http_errors, limits
 from h2scope.systems.etcd.clusters import Clusters
 from h2scope.systems.etcd.errors import V2_RAFT_INTERNAL
 from h2scope.wire.text import wire_text
@@ -21,6 +24,7 @@ _ROUTE = re.compile(
 _WAITS = ("/watch", "/lease/keepalive", "/lock/lock", "/election/campaign", "/election/observe", "/snapshot")
 _V2_WAIT = re.compile(rb"(?:^|&)wait=true(?:&|$)")
 _V2_CODE = re.compile(rb'"errorCode":\s*([0-9]{1,4})')
+_PHRASES = Phrases(rows_in(errors, http_errors, limits))
 
 
 class V2Error(NamedTuple):
@@ -70,8 +74,11 @@ def note_response(clusters: Clusters, link: Link, stream: Stream, answer: HttpAn
     elif body.health:
         stream.message = _text(f"health {body.health}" + (f": {body.reason}" if body.reason else ""))
     elif body.message.startswith(("etcdserver: ", "context ")):
-        # The gateway's other errors can quote the request.
         stream.message, stream.route.is_served = _text(body.message), True
+    elif phrase := _PHRASES.find(body.message or answer.body.decode("latin-1")):
+        # The gateway's other errors can quote the request.
+        stream.message = phrase
+        stream.route.is_served |= phrase != http_errors.NO_SUCH_PAGE
 
 
 def v2_error(content: bytes) -> V2Error | None:

@@ -7,6 +7,7 @@ from h2scope.diagnosis import health
 from h2scope.diagnosis.cause import Cause, Kind, Verdict, rival
 from h2scope.diagnosis.checklist import why_unreachable
 from h2scope.diagnosis.facts import ListedMember, Page, ProbeFacts, Rpc
+from h2scope.diagnosis.signs import said
 from h2scope.state.units import format_duration
 from h2scope.systems.etcd import errors
 from h2scope.systems.etcd.findings import cluster, joining, quorum, vitals
@@ -40,7 +41,8 @@ LEARNER = Kind("etcd-learner", "error",
     "The endpoint is an etcd learner, which copies the data but serves almost nothing. From `h2scope probe` this is "
     "only `info`.",
     "A learner answers only Status and serializable reads. Give clients the voting members as their endpoints, or make "
-    "this one a voter with `etcdctl member promote`. Nothing is wrong with the member.", confidence="certain")
+    "this one a voter with `etcdctl member promote`. Nothing is wrong with the member.", confidence="certain",
+    when=said(errors.NOT_FOR_LEARNER), summary="{sender} refused {method}: this member is a learner", confirmed=True)
 ALARM = Kind("etcd-alarm", "error",
     "A probe found that etcd has an alarm. An alarm holds for the whole cluster until it is disarmed, and "
     "etcd refuses writes meanwhile.", "`etcdctl alarm list` shows it. Mend its cause, then `etcdctl alarm disarm`.",
