@@ -1,6 +1,9 @@
 """etcd's rows, against real members."""
 
+import contextlib
+import http.client
 import json
+import ssl
 
 import grpc
 import pytest
@@ -268,3 +271,22 @@ def test_later_version(start, watch, refused):
         named(proxy, cause, advice)
     named(refused(member.address, AUTH + "RoleAdd"), "etcd-empty-role", "name")
     named(refused(member.address, MAINTENANCE + "Downgrade", {2: "3.1"}), "etcd-bad-downgrade-target", "one minor")
+
+
+def test_plaintext_client_among_working_ones_is_no_connection_limit(etcd_tls, start, watch, certs):
+    proxy = watch(etcd_tls.address)
+    context = ssl.create_default_context(cafile=certs.server.ca)
+    held = [http.client.HTTPSConnection(*net.split(proxy.address), context=context, timeout=10) for _ in range(10)]
+    for connection in held:
+        start(contextlib.closing(connection))
+
+    def has_gone_on():
+        for connection in held:
+            connection.request("GET", "/version")
+            connection.getresponse().read()
+        with EtcdClient(proxy.address) as client, pytest.raises(grpc.RpcError):
+            client.get("a")
+        return any(one.kind == "plaintext-to-tls" and one.count >= 15 for one in proxy.findings())
+
+    wait_until(has_gone_on, 20, lambda: str(proxy.findings()), interval=0.1)
+    assert {alarm.kind for alarm in proxy.alarms()} == {"plaintext-to-tls"}
