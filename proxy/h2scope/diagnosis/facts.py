@@ -103,6 +103,11 @@ class Rpc:
         return self.status == 0
 
     @property
+    def is_unserved(self) -> bool:
+        """As when a hop answers in place of a server that is gone. Envoy and Linkerd do that with a gRPC status."""
+        return self.http_status in (502, 503) or self.status == codes.UNAVAILABLE
+
+    @property
     def wants_login(self) -> bool:
         return self.status in (codes.INVALID_ARGUMENT, codes.PERMISSION_DENIED, codes.UNAUTHENTICATED)
 
@@ -209,7 +214,7 @@ class ProbeFacts:
 
     def served_right_after(self, moment: float, now: float) -> bool:
         """A gRPC server answered this probe, which ended `now`, sooner after `moment` than any could restart."""
-        if self.grpc is None or self.grpc.outcome != "status" or self.http2 is None:
+        if self.grpc is None or self.grpc.outcome != "status" or self.grpc.is_unserved or self.http2 is None:
             return False
         delay = now - self.seconds - moment
         return delay >= 0 and delay + (self.http2.ping_s or 0) + self.grpc.seconds < _TOO_SOON_FOR_A_RESTART

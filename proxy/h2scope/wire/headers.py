@@ -54,6 +54,7 @@ _ENCODING: Final = 9
 _SOFTWARE: Final = 10
 _VIA: Final = 11
 _ACCEPTS: Final = 12
+_LINKERD_ERROR: Final = 13
 _READ_FIELDS: Final[dict[bytes, int]] = {
     b":path": _PATH,
     b":method": _METHOD,
@@ -67,6 +68,7 @@ _READ_FIELDS: Final[dict[bytes, int]] = {
     b"user-agent": _SOFTWARE,
     b"server": _SOFTWARE,
     b"via": _VIA,
+    b"l5d-proxy-error": _LINKERD_ERROR,
     b"grpc-accept-encoding": _ACCEPTS,
 }
 
@@ -144,6 +146,8 @@ class Head:
             self.accepts = _label(value)
         elif role == _SOFTWARE:
             self.software = _label(value)
+        elif role == _LINKERD_ERROR:  # the only header by which that proxy gives itself away
+            self.via, self.message = "linkerd", self.message or grpc.decode_status_text(value)
         else:
             self.via = _label(value)
 

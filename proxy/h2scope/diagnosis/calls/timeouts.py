@@ -11,7 +11,6 @@ from h2scope.diagnosis.cause import Cause, Kind, Outcome, ProbeWish, Resolved, V
 from h2scope.diagnosis.contrast import Traits, same_total
 from h2scope.diagnosis.detector import Answer, Desk, Detector, explains, sees
 from h2scope.diagnosis.facts import Probed
-from h2scope.diagnosis.judge import GATEWAY_ERRORS
 from h2scope.diagnosis.measures import CLOCKS, MEASURES, readings_of
 from h2scope.diagnosis.pinning import around
 from h2scope.diagnosis.signs import ends
@@ -146,7 +145,7 @@ class Timeouts(Detector):
         listener, facts = seen.wish.listener, seen.facts
         for doubt in [doubt for doubt in self._doubts if doubt.link.listener.name == listener]:
             verdict = doubt.verdict
-            if not facts.connected or (facts.grpc is not None and facts.grpc.http_status in GATEWAY_ERRORS):
+            if not facts.connected or (facts.grpc is not None and facts.grpc.is_unserved):
                 self._timers.forget((listener, verdict.key))
                 verdict = doubt.as_restart("when the server behind it went away, as on a restart")
             elif facts.served_right_after(doubt.call.at, seen.at) and verdict.confidence == "possible":
