@@ -37,6 +37,7 @@ class Envoy(Hop):
         protocol: Config | None = None,
         listener: Config | None = None,
         prefix: str = "/",
+        runtime: Config | None = None,
     ) -> None:
         program = programs.find("envoy")
         super().__init__()
@@ -62,7 +63,10 @@ class Envoy(Hop):
             "address": _socket(self.address),
             "filter_chains": [{"filters": [{"name": "manager", "typed_config": manager}]}],
         } | (listener or {})
-        bootstrap = {"static_resources": {"listeners": [listener], "clusters": [cluster]}}
+        bootstrap = {
+            "static_resources": {"listeners": [listener], "clusters": [cluster]},
+            "layered_runtime": {"layers": [{"name": "own", "static_layer": runtime or {}}]},
+        }
         self.config = self._write("envoy.json", json.dumps(bootstrap))
         self.command = [program, "--disable-hot-restart", "--concurrency", "1", "--config-path", self.config]
 

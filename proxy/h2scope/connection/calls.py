@@ -325,6 +325,7 @@ class Calls:
             if head.via:
                 upstream.via = head.via
         if not stream.grpc:
+            stream.message = head.message
             self._answers[stream.id] = (head, bytearray())
 
     def _look_up(self, head: Head, now: float) -> Route:

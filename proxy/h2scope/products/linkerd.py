@@ -52,11 +52,14 @@ PRODUCT = Product("Linkerd", header="linkerd",
         setting("linkerd-keepalive-timeout", "LINKERD2_PROXY_*_SERVER_HTTP2_KEEP_ALIVE_TIMEOUT", "ping-answer",
             "set at installation", "Raise that timeout, or find what keeps the client from answering Linkerd's PINGs.",
             ends=[ends("cut")]),
-        Cause("linkerd-fail-fast", failing.FAILING_CALLS,
-            "Check that the Service has ready pods on this port (`linkerd diagnostics endpoints`), and that Linkerd's "
-            "failure-accrual has not taken them all out. It waits 3s for one (1s inbound), and a longer deadline does "
-            "not help.", when=said("service in fail-fast"), severity="warning",
-            means=f"{_ITS_OWN}; it has no endpoint that is ready"),
+        setting("linkerd-fail-fast", "fail-fast timeout", "other", "3s (1s inbound)",
+            "Linkerd had no endpoint that was ready, and the server never saw the call. Check that the Service has "
+            "ready pods on this port (`linkerd diagnostics endpoints`), and that failure-accrual has not taken them "
+            "all out. A longer deadline does not help.", says=[said("service in fail-fast")]),
+        setting("linkerd-connect-timeout", "connect timeout", "other", "1s (less inbound)",
+            "Linkerd cannot connect to the server. Check that the pod is there and that no network policy drops the "
+            "traffic. If it is only far away, raise config.linkerd.io/proxy-outbound-connect-timeout.",
+            says=[_says("connect timed out after ")]),
         Cause("linkerd-sheds-load", failing.FAILING_CALLS,
             "Check that the Service has ready pods on this port (`linkerd diagnostics endpoints`). If it has, Linkerd's "
             "queue of 10,000 calls is full: find what slows the server.", severity="warning",
@@ -65,10 +68,6 @@ PRODUCT = Product("Linkerd", header="linkerd",
             means=f"{_ITS_OWN}; it is shedding calls", rivals=[
                 rival("linkerd-fail-fast", "Linkerd has no endpoint that is ready", f"{_PROXY_LOG} for failfast"),
                 rival("linkerd-sheds-load", "its queue is full", "see whether calls pass while fewer are open")]),
-        Cause("linkerd-connect-timeout", failing.FAILING_CALLS,
-            "Check that the pod is there and that no network policy drops the traffic. If it is only far away, raise "
-            "config.linkerd.io/proxy-outbound-connect-timeout, by default 1s.",
-            when=_says("connect timed out after "), means=f"{_ITS_OWN}; connecting to the server timed out"),
         Cause("linkerd-connection-refused", failing.FAILING_CALLS,
             "Start the server, or have it listen on the pod's address and on the Service's target port.",
             when=_says("Connection refused (os error 111)"), means=f"{_ITS_OWN}; nothing listens at that address"),

@@ -12,7 +12,7 @@ from h2scope.diagnosis.contrast import Traits, same_total
 from h2scope.diagnosis.detector import Answer, Desk, Detector, explains, sees
 from h2scope.diagnosis.facts import Probed
 from h2scope.diagnosis.measures import CLOCKS, MEASURES, readings_of
-from h2scope.diagnosis.pinning import around
+from h2scope.diagnosis.pinning import around, fitting
 from h2scope.diagnosis.signs import ends
 from h2scope.events import Candidate
 from h2scope.state import observations
@@ -190,6 +190,11 @@ class Timeouts(Detector):
         if timer is None and not says_so:
             return None, False
         timer = timer or Timer("response", call.response_silence, 1, tuple(readings))
+        # A silence that began with the call reads the same as its age. The upstream's settings say which it counts.
+        known = self.desk.settings(link, call, timer.clocks)
+        known = known or fitting(self.desk.rows, link.makers.suspects, call, timer.clocks)
+        if known and "age" in timer.clocks and all("age" in own.measures for own in known):
+            timer = replace(timer, clock="age", seconds=call.age)
         summary, evidence = f"{call.sender} ended {call.method} with {how} {_when(timer)}", call.lines()
         if timer.clock == "age" and call.age - call.idle >= AT_ONCE:
             summary += ", though it was not idle"
