@@ -137,7 +137,7 @@ def test_each_way_of_lacking_a_server_is_its_own_cause(start):
         assert "Envoy's own answer" in check(start(envoy), [do.refused], expected).summary
 
 
-def test_tls_toward_the_cluster(start, etcd, certs):
+def test_tls_toward_the_cluster(start, service, certs):
     secure = start(Service(tls=certs.server)).address
     other_name = {
         "trusted_ca": {"filename": str(certs.server.ca)},
@@ -150,7 +150,7 @@ def test_tls_toward_the_cluster(start, etcd, certs):
             told("envoy-backend-untrusted", "match_typed_subject_alt_names"),
         ),
         (
-            Envoy(etcd.address, cluster=tls_to_server(), runtime=WITH_REASONS),
+            Envoy(service.address, cluster=tls_to_server(), runtime=WITH_REASONS),
             told("envoy-backend-has-no-tls", "Turn TLS off"),
         ),
     ]:

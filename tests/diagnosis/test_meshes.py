@@ -4,7 +4,7 @@ import h2.config
 import h2.connection
 import pytest
 
-from h2scope.known import CATALOGUE
+from h2scope.builtin import CATALOGUE
 from tests.support.scene import Scene
 
 CALL = "/shop.Cart/Add"

@@ -30,8 +30,8 @@ PRODUCT = Product("Caddy", header="caddy",
             "Remove `write` from Caddy's `servers { timeouts }`. It counts a stream's age, however busy the stream is.",
             ends=[_RESET], confirmed=True),
         setting("caddy-idle", "idle timeout", "connection-idle", "5m",
-            "Raise `idle` in Caddy's `servers { timeouts }`. It closes only a connection with no open call, so keep the "
-            "client's retries on.", ends=[ends("goaway")]),
+            "Raise `idle` in Caddy's `servers { timeouts }`. It closes only a connection with no open call, so keep "
+            "the client's retries on.", ends=[ends("goaway")]),
         setting("caddy-read-timeout", "read_timeout", "response", "off",
             "Remove `read_timeout` from the transport of Caddy's reverse_proxy. It ends every call on a connection on "
             "which the server has been silent for that long.",

@@ -61,7 +61,7 @@ PRODUCT = Product("Linkerd", header="linkerd",
             "traffic. If it is only far away, raise config.linkerd.io/proxy-outbound-connect-timeout.",
             says=[_says("connect timed out after ")]),
         Cause("linkerd-sheds-load", failing.FAILING_CALLS,
-            "Check that the Service has ready pods on this port (`linkerd diagnostics endpoints`). If it has, Linkerd's "
+            "Check that the Service has ready pods on this port (`linkerd diagnostics endpoints`). If so, Linkerd's "
             "queue of 10,000 calls is full: find what slows the server.", severity="warning",
             when=ends(saying=["service unavailable"], also=lambda call: call.message.endswith("service unavailable")
                 and (call.link.product == "Linkerd" or call.message.startswith("logical service "))),
@@ -95,7 +95,7 @@ PRODUCT = Product("Linkerd", header="linkerd",
             when=said("request configured to fail with "), severity="warning",
             means=f"{_ITS_OWN}; the route is configured to fail"),
         Cause("linkerd-gateway-refuses", failing.FAILING_CALLS,
-            "Check the Link between the clusters, and that the Service is exported once (`linkerd multicluster check`).",
+            "Check the clusters' Link, and that the Service is exported once (`linkerd multicluster check`).",
             when=said("gateway loop detected", "bad gateway domain"), severity="warning",
             means=f"{_ITS_OWN}; its multicluster gateway cannot pass the call on"),
         Cause("linkerd-unexpected-error", failing.FAILING_CALLS,

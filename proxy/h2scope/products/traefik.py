@@ -41,7 +41,7 @@ _IN_HTTP = "{sender} answered {method} with {ending} instead of gRPC"
 _GO = ["its SETTINGS are those of Go's net/http, which Traefik and many servers use"]
 _NO_PROXY = rival(NOT_GRPC, "it is no proxy, but a web server without gRPC", "`h2scope probe` says what the port is")
 _HTTP1 = rival("traefik-no-h2c", "Traefik passes the call on in HTTP/1",
-    "see whether the service's URL begins with h2c:// (Kubernetes: `scheme: h2c`, or the serversscheme annotation)")  # fmt: skip
+    "give the service a URL with h2c:// (Kubernetes: `scheme: h2c`, or the serversscheme annotation)")  # fmt: skip
 
 # fmt: off
 PRODUCT = Product("Traefik", header="traefik", resembles=_opens_like_go, rank=90,
@@ -95,7 +95,7 @@ PRODUCT = Product("Traefik", header="traefik", resembles=_opens_like_go, rank=90
             "server. Otherwise check the port.", when=_answers(404), summary=_IN_HTTP, key="404", confirmed=True,
             evidence=[*_GO, "the client asked for {authority}"], confidence="possible", rivals=[
                 rival("no-route-for-call", "no router of Traefik's matches",
-                    "compare the routers' rules, entry points and tls with the call; a Host rule must fit its authority"),
+                    "compare the routers' rules, entry points and tls with the call's authority and path"),
                 _HTTP1, _NO_PROXY]),
         Cause("forwarding-fails", NOT_GRPC,
             "If the upstream is a proxy, have it speak HTTP/2 to the server, and check that it trusts the server's "
