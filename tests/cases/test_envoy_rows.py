@@ -170,8 +170,12 @@ def test_its_answer_to_a_probe_is_not_the_servers(start, watch, etcd):
 
 
 def test_probe_of_a_dead_server(start):
-    done = h2scope("probe", start(Envoy(net.free_address())).address)
-    assert done.returncode == 1 and "FAIL" in done.stdout and "Envoy" in done.stdout
+    address = start(Envoy(net.free_address())).address
+    done = h2scope("probe", address)
+    assert done.returncode == 1 and "FAIL" in done.stdout and "This is Envoy" in done.stdout
+    assert [one["cause"] for one in json.loads(h2scope("probe", "--json", address).stdout)["findings"]] == [
+        "envoy-answers-probe"
+    ]
 
 
 def test_with_100_streams_and_no_name_it_is_not_haproxy(start, service):

@@ -34,7 +34,7 @@ def identity(facts: ProbeFacts) -> str | None:
     proxy = facts.product or None
     if facts.survey and facts.survey.identity:
         served = facts.survey.identity
-    elif facts.grpc and facts.grpc.outcome == "status":
+    elif facts.grpc and facts.grpc.outcome == "status" and not (proxy and facts.grpc.is_unserved):
         served = "a gRPC server"
     elif proxy or not facts.answers:
         return proxy

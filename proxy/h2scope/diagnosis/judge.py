@@ -58,7 +58,8 @@ def judge(facts: ProbeFacts, desk: Desk) -> list[Verdict]:
         verdicts = [*_judge_login(facts), *_judge_alpn(facts)]
         answer = _judge_answer(facts)
         verdicts += desk.verdicts(facts) if facts.survey or not answer else []
-        verdicts += [answer] if answer else _judge_health(facts)
+        is_a_hops = any(own.cause.parent is BACKEND_DOWN for own in verdicts)
+        verdicts += [answer] if answer else [] if is_a_hops else _judge_health(facts)
     if facts.silent:
         verdicts = [replace(own, candidates=[*own.cause.rivals, _NOT_JOINED]) for own in verdicts]
     return [*verdicts, *probing.unaccounted(facts, verdicts)]

@@ -12,6 +12,8 @@ from h2scope.diagnosis import symptoms
 from h2scope.diagnosis.calls import failing, timeouts
 from h2scope.diagnosis.calls.goaways import dismisses
 from h2scope.diagnosis.cause import Cause, rival
+from h2scope.diagnosis.facts import ProbeFacts
+from h2scope.diagnosis.reaching import BACKEND_DOWN
 from h2scope.diagnosis.settings import setting
 from h2scope.diagnosis.signs import Sign, ends, said
 from h2scope.state.observations import Failed
@@ -24,6 +26,7 @@ _ORDER = [
     codes.INITIAL_WINDOW_SIZE,
 ]
 _NO_ANSWER = "upstream connect error or disconnect/reset before headers"
+_NO_ENDPOINT = "no healthy upstream"
 
 
 def _opens_like_envoy(settings: Mapping[int, int]) -> bool:
@@ -63,6 +66,10 @@ def _is_early(call: Failed) -> bool:
 
 def _is_turned_away(call: Failed) -> bool:
     return not call.ending.answered and call.age < 1
+
+
+def _answered_probe(facts: ProbeFacts) -> bool:
+    return facts.unavailable and facts.grpc is not None and facts.grpc.message.startswith((_NO_ANSWER, _NO_ENDPOINT))
 
 
 _ITS_OWN = "that is Envoy's own answer, not the server's"
@@ -167,7 +174,7 @@ _BACKENDS = [
     Cause("envoy-no-healthy-upstream", failing.FAILING_CALLS,
         "Look at /clusters on Envoy's admin port (Istio: `istioctl proxy-config endpoints`). Either discovery gave the "
         "cluster no endpoint, or its health_checks or outlier_detection took them all out.",
-        when=said("no healthy upstream"), means=f"{_ITS_OWN}; its cluster has no healthy endpoint", confirmed=True),
+        when=said(_NO_ENDPOINT), means=f"{_ITS_OWN}; its cluster has no healthy endpoint", confirmed=True),
     Cause("envoy-connection-refused", _UNCONNECTED,
         "Start the server behind Envoy, or correct the address and port in its cluster.",
         when=said("connect error: 111", "connect error: Connection refused"), confirmed=True,
@@ -227,6 +234,11 @@ _BACKENDS = [
         when=said("remote error with CONNECT request"), means=f"{_ITS_OWN}; its CONNECT request failed"),
     Cause("envoy-http1-half-close", _UNANSWERED, f"Set {_CLUSTER_H2}.", when=said("premature upstream half close"),
         means=f"{_ITS_OWN}; it speaks HTTP/1 to the server, which answered before the request was complete"),
+    Cause("envoy-answers-probe", BACKEND_DOWN,
+        "Probe the server's own port. If it answers, check the address, the protocol, the TLS and the circuit_breakers "
+        "of Envoy's cluster.", when=Sign(ProbeFacts, _answered_probe), confirmed=True,
+        summary=lambda facts: f"Envoy answered at {facts.target}, and the server behind it did not",
+        evidence=lambda facts: [f"a gRPC call got {facts.grpc}"]),
     Cause("envoy-dns-failure", failing.FAILING_CALLS,
         "Check the name that the client dials, and the resolver of Envoy's dynamic forward proxy.",
         when=_begins("DNS resolution failure"), means=f"{_ITS_OWN}; it cannot resolve the server's name"),
