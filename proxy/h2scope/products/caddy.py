@@ -57,6 +57,7 @@ PRODUCT = Product("Caddy", header="caddy",
             ends=[ends("http", http=[503])]),
     ],
     hints={
+        "backend-tls": "Caddy: https:// or h2c:// in reverse_proxy",
         "enable-grpc": "Caddy: h2c in `protocols`, and reverse_proxy to h2c://",
         "h2-backend": "Caddy: reverse_proxy to h2c://",
         "header-buffer": "Caddy: max_header_size",

@@ -69,7 +69,9 @@ def _is_turned_away(call: Failed) -> bool:
 
 
 def _answered_probe(facts: ProbeFacts) -> bool:
-    return facts.unavailable and facts.grpc is not None and facts.grpc.message.startswith((_NO_ANSWER, _NO_ENDPOINT))
+    """The running proxy leaves this to the clients' calls, which are allowed the time that a restart takes."""
+    message = facts.grpc.message if facts.grpc and facts.unavailable and not facts.by_proxy else ""
+    return message.startswith((_NO_ANSWER, _NO_ENDPOINT))
 
 
 _ITS_OWN = "that is Envoy's own answer, not the server's"
@@ -307,6 +309,7 @@ _REFUSALS = [
 PRODUCT = Product("Envoy", header="envoy", settings=_opens_like_envoy,
     rows=[*_TIMERS, *_LIMITS, *_BACKENDS, *_REFUSALS],
     hints={
+        "backend-tls": f"Envoy: {_CLUSTER_TLS}",
         "calls-per-connection": "Envoy: max_requests_per_connection",
         "h2-backend": f"Envoy: {_CLUSTER_H2}",
         "header-buffer": "Envoy: max_request_headers_kb",
