@@ -97,7 +97,7 @@ class Kind(Cause):
     """A `kind` of finding, which is also its most general cause. `meaning` is its entry in the manual."""
 
     def __init__(
-        self, name: str, severity: Severity, meaning: str, advice: str, *, needs: str = "", is_harm: bool = False,
+        self, name: str, severity: Severity, meaning: str, advice: str, *, needs: str = "", is_real: bool = False,
         **more: Any,
     ) -> None:  # fmt: skip
         super().__init__(name, None, advice, **more)
@@ -105,7 +105,7 @@ class Kind(Cause):
         # What a capture may lack for it: "a proxy", or "every packet" if it rests on something not having happened.
         self.needs = needs
         # It is real even if a rule brought it about, as a lost lease is. A rule only imitates the others.
-        self.is_harm = is_harm
+        self.is_real = is_real
 
 
 class Setting(Cause):

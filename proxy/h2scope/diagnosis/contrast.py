@@ -5,9 +5,9 @@ from itertools import pairwise
 from math import comb
 from typing import NamedTuple
 
-from h2scope.diagnosis.measures import MEASURES, readings_of
+from h2scope.diagnosis.measures import CLOCKS, MEASURES, readings_of
 from h2scope.state.observations import AboutCall
-from h2scope.state.timers import AT_ONCE
+from h2scope.state.timers import AT_ONCE, SHORTEST_TIMER, tolerance
 
 # The measures that can have a limit, and the least value at which anybody would set it.
 _LIMITED = {
@@ -39,6 +39,8 @@ _LABEL_WORDS = {
 _CIRCUMSTANTIAL = ("method", "member", "client", "software", "connection", "connections")
 # At most one in this many would fall apart so cleanly by chance.
 _ODDS = 20
+# Any two calls differ in something. Among fewer than these, only a size or a count is worth telling.
+_FEWEST = 4
 _STREAMING = 3
 _SMALL_MESSAGE = 64 * 1024
 
@@ -69,7 +71,9 @@ class Traits(NamedTuple):
         growing = {
             name: half.message_size + 5
             for name, half in (("request-total", call.request), ("response-total", call.response))
-            if half.messages >= _STREAMING and call.at - half.last_at < AT_ONCE
+            if half.messages >= _STREAMING
+            and half.bytes >= _LIMITED["request-message"]
+            and call.at - half.last_at < AT_ONCE
         }
         return cls(call.at, call.opened_at, readings_of(call), labels, headers, growing)
 
@@ -113,6 +117,8 @@ def contrast(failures: Sequence[Traits], successes: Sequence[Traits]) -> Compari
     between = [one for one in peers if one.at > first.at and one.opened_at < last.at]
     found = [*_by_header(failures, peers), *_by_threshold(failures, peers), *_by_label(failures, between or peers)]
     found = [one for one in found if between or one.name not in _CIRCUMSTANTIAL]
+    if len(failures) + len(peers) < _FEWEST:
+        found = [one for one in found if one.bounds]
     is_clear = bool(between) and len(failures) > 1 and comb(len(failures) + len(peers), len(peers)) >= _ODDS
     return Comparison(found, bool(between), is_clear, len(peers), _queue(last, peers))
 
@@ -130,6 +136,12 @@ def same_total(failures: Sequence[Traits]) -> tuple[str, list[Traits]] | None:
         for name, step in latest.growing.items()
     }
     return max(agreeing.items(), key=lambda pair: len(pair[1]), default=None)
+
+
+def clocks_differ(failures: Sequence[Traits]) -> bool:
+    """No timer can have ended them all."""
+    readings = ([one.readings.get(clock, 0) for one in failures] for clock in CLOCKS)
+    return all(max(own) - min(own) > 2 * tolerance(max(own)) or max(own) < SHORTEST_TIMER for own in readings)
 
 
 def passed_round_size(total: float, step: int) -> int:

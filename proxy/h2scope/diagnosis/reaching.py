@@ -46,7 +46,7 @@ HTTP1_CLIENT = Cause("http1-client", NOT_GRPC,
 NOT_INSPECTED = Kind("not-inspected", "info",
     "Traffic passes through unread, so an empty log does not mean that all is well.",
     "To see inside, let h2scope end TLS: --listen-cert and --listen-key for the clients, and --upstream https://… "
-    "with --cacert (and --cert, --key) for the server.", refinable=True)
+    "with --cacert (and --cert, --key) for the server.", refinable=True, is_real=True)
 UNKNOWN_PROTOCOL = Cause("unknown-protocol", NOT_INSPECTED,
     "Check that this is the port you meant. h2scope reads HTTP/2 and HTTP/1.")
 

@@ -9,7 +9,7 @@ from h2scope.diagnosis import crowds, pinning
 from h2scope.diagnosis.calls import capacity, failing, goaways, quotas, separators, sizes, timeouts
 from h2scope.diagnosis.cause import Cause, Setting
 from h2scope.diagnosis.detector import Answer, Detector, explains
-from h2scope.diagnosis.measures import CLOCKS, MEASURES, readings_of
+from h2scope.diagnosis.measures import CLOCKS, COUNT, MEASURES, readings_of
 from h2scope.diagnosis.signs import Sign
 from h2scope.state.observations import Failed
 
@@ -67,9 +67,10 @@ class SelfNamed(Detector):
         lead, readings = named[0], {}
         if isinstance(seen, Failed):
             readings = readings_of(seen, *(name for own in named for name in own.measures))
-            value = next((f" {MEASURES[name].tell(readings[name])}" for name in lead.measures if name in readings), "")
+            told = (name for name in lead.measures if name in readings and MEASURES[name].unit is not COUNT)
+            value = next((f" {MEASURES[name].tell(readings[name])}," for name in told), "")
             said = seen.message and f' "{seen.message[:120]}"'
-            summary = f"{seen.sender} ended {seen.method}{value}, with {seen.ending}{said}"
+            summary = f"{seen.sender} ended {seen.method}{value} with {seen.ending}{said}"
         else:
             summary = f"{seen.sender} ended the connection with {seen.sent}"
         assert lead.parent is not None

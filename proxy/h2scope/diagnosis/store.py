@@ -58,7 +58,7 @@ def finding_of(verdict: Verdict, rows: Rows, finding_id: str, client: Collection
 def _as_injected(verdict: Verdict) -> Verdict:
     """Its cause is known, so it has no rivals, and its summary blames no one else."""
     summary = verdict.summary
-    if not (summary.startswith("h2scope") or verdict.kind.is_harm):
+    if not (summary.startswith("h2scope") or verdict.kind.is_real):
         start = summary if summary[1:2].isupper() else summary[0].lower() + summary[1:]
         summary = f"The rule `{verdict.rule}` made it seem that {start.replace('; the cause is open', '')}"
     evidence = [*verdict.evidence, f"h2scope's own rule `{verdict.rule}` brought this about"]

@@ -10,7 +10,7 @@ from h2scope.explain.calls import NEIGHBOURS, LoggedEnding, SeenCall
 from h2scope.explain.digest import Digest, FailureGroup
 from h2scope.explain.paths import ENOUGH_SUPPORT, Hop
 from h2scope.explain.twins import SLACK, spread
-from h2scope.explain.witnesses import Trouble
+from h2scope.explain.witnesses import Mishap
 from h2scope.wire import codes
 
 MOST_CHECKED = 5000
@@ -42,7 +42,7 @@ class Blame:
     # The rule of ours that brought it about.
     rule: str | None = None
     # What befell a connection behind the hop, when the call itself is not there.
-    trouble: Trouble | None = None
+    trouble: Mishap | None = None
 
 
 class _Pairing(NamedTuple):

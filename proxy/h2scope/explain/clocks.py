@@ -9,7 +9,7 @@ from statistics import median
 from typing import NamedTuple
 
 from h2scope.explain.calls import SeenCall
-from h2scope.explain.twins import SLACK, Matcher, length_gap, misfit, occasions, shift
+from h2scope.explain.twins import SLACK, TwinFinder, length_gap, misfit, occasions, shift
 from h2scope.explain.witnesses import Vantage, Witness
 
 _MOST_ANCHORS = 5000
@@ -54,7 +54,7 @@ class _Trial(NamedTuple):
         return sum(self.fits.values())
 
 
-def suggestions(matcher: Matcher, vantages: list[Vantage]) -> dict[tuple[Witness, Witness], Suggestions]:
+def suggestions(matcher: TwinFinder, vantages: list[Vantage]) -> dict[tuple[Witness, Witness], Suggestions]:
     found: dict[tuple[Witness, Witness], Suggestions] = defaultdict(Suggestions)
     for vantage in vantages:
         for anchor in matcher.anchors(vantage, _MOST_ANCHORS // len(vantages)):
@@ -69,7 +69,7 @@ def suggestions(matcher: Matcher, vantages: list[Vantage]) -> dict[tuple[Witness
     return found
 
 
-def compare_clocks(matcher: Matcher, pairs: list[Pair], suggested: Counter[float]) -> Clock:
+def compare_clocks(matcher: TwinFinder, pairs: list[Pair], suggested: Counter[float]) -> Clock:
     """`pairs` are vantages of the same two witnesses."""
     # Among many equal calls the true twin is seldom the most alike, but both logs may begin with the same call.
     firsts = [
@@ -95,7 +95,7 @@ def _step(offset: float) -> float:
     return round(offset * _STEPS_A_SECOND) / _STEPS_A_SECOND
 
 
-def _trial(matcher: Matcher, pairs: list[Pair], offset: float) -> _Trial:
+def _trial(matcher: TwinFinder, pairs: list[Pair], offset: float) -> _Trial:
     """Each call counts once, however many listeners have one like it. Failed calls are rarer, and so say more."""
     most = max(6, _ANCHORS_A_TRIAL // len(pairs))
     found = [(a, b, pair) for pair in pairs for a, b in matcher.twins(*pair, offset, most)]

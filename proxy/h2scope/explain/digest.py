@@ -13,7 +13,7 @@ from h2scope.explain import milestones
 from h2scope.explain.calls import LARGEST_COUNT, CallTable, LoggedEnding, SeenCall
 from h2scope.explain.findings import LONGEST_TEXT, SeenFinding, bounded, seconds_or
 from h2scope.explain.logs import LATEST_TIME, Entry
-from h2scope.explain.witnesses import Trouble, Vantage, Witness, Witnesses
+from h2scope.explain.witnesses import Mishap, Vantage, Witness, Witnesses
 from h2scope.explain.wording import short
 from h2scope.wire import codes
 
@@ -104,9 +104,9 @@ class Digest:
         self._goaways: dict[tuple[int, int | None], float] = {}
         # The latest connections to have had a GOAWAY or a close, and the open ones that a rule has silenced.
         self._ending: dict[tuple[int, int | None], None] = {}
-        self._silenced: dict[tuple[int, int | None], Trouble] = {}
+        self._silenced: dict[tuple[int, int | None], Mishap] = {}
         # The faults on calls that have not been logged. A call that then ends well may never be.
-        self._touched: dict[tuple[Vantage, int | None, int], Trouble] = {}
+        self._touched: dict[tuple[Vantage, int | None, int], Mishap] = {}
         # A reset is told by the `call` that follows it. In a log that was filtered, none may.
         self._resets: dict[tuple[Vantage, int | None, int], tuple[RstStream, float]] = {}
 
@@ -313,7 +313,7 @@ class Digest:
             if event.fault == "blackhole":
                 _remember(self._silenced, key, _add_trouble(vantage, event, at, LATEST_TIME))
             elif event.stream and event.method:
-                trouble = Trouble(at, at, milestones.describe(event) or "", short(event.rule), short(event.method))
+                trouble = Mishap(at, at, milestones.describe(event) or "", short(event.rule), short(event.method))
                 _remember(self._touched, (vantage, event.conn, event.stream), trouble)
 
 
@@ -325,8 +325,8 @@ def _remember(table: dict[K, T], key: K, value: T) -> None:
 
 def _add_trouble(
     vantage: Vantage, event: ConnectionClose | Goaway | events.Fault, since: float, until: float
-) -> Trouble:
-    vantage.troubles.append(Trouble(since, until, milestones.describe(event) or "", event.rule and short(event.rule)))
+) -> Mishap:
+    vantage.troubles.append(Mishap(since, until, milestones.describe(event) or "", event.rule and short(event.rule)))
     return vantage.troubles[-1]
 
 

@@ -13,7 +13,7 @@ from statistics import median
 from h2scope.explain.calls import SeenCall
 from h2scope.explain.clocks import Clock, Pair, Suggestions, compare_clocks, suggestions
 from h2scope.explain.digest import Digest
-from h2scope.explain.twins import SLACK, Matcher, Twins, misfit, occasions, shift
+from h2scope.explain.twins import SLACK, TwinFinder, Twins, misfit, occasions, shift
 from h2scope.explain.witnesses import Vantage, Witness
 
 MOST_PAIRS = 100
@@ -81,7 +81,7 @@ class PathFinder:
         self.confused: set[Vantage] = set()
         self._calls = digest.calls
         self._vantages = digest.witnesses.vantages
-        self._matcher = Matcher(digest)
+        self._matcher = TwinFinder(digest)
         self._anchors = max(16, _ANCHORS_IN_ALL // max(1, len(self._vantages)))
         # By vantage, the others with twins of its calls, and how far their clocks are ahead.
         self._alike: dict[Vantage, dict[Vantage, float]] = {vantage: {} for vantage in self._vantages}

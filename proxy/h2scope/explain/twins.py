@@ -17,7 +17,7 @@ _DRIFT, _BLUR = 0.0005, 0.001
 Twins = list[tuple[SeenCall, SeenCall]]
 
 
-class Matcher:
+class TwinFinder:
     """Needs the calls to be indexed. `offset` is always how far the second vantage's clock is ahead."""
 
     def __init__(self, digest: Digest) -> None:

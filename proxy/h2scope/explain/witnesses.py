@@ -30,7 +30,7 @@ class Run:
 
 
 @dataclass(eq=False)
-class Trouble:
+class Mishap:
     """What can end a call in front and leave none in this log: a connection that failed, or a rule that fired."""
 
     since: float
@@ -86,7 +86,7 @@ class Vantage:
     # How the upstream's responses name their sender.
     server: str | None = None
     opened: deque[float] = field(default_factory=lambda: deque(maxlen=_REMEMBERED_MOMENTS))
-    troubles: deque[Trouble] = field(default_factory=lambda: deque(maxlen=_REMEMBERED_MOMENTS))
+    troubles: deque[Mishap] = field(default_factory=lambda: deque(maxlen=_REMEMBERED_MOMENTS))
     blind: bool = False
 
     @property
@@ -98,10 +98,10 @@ class Vantage:
             return f"{self.listener} in {witness.label}" if witness.label else self.listener
         return witness.label if len(witness.vantages) == 1 else f"{witness.label}/{self.listener}"
 
-    def trouble_between(self, start: float, end: float, method: str, slack: float) -> Trouble | None:
+    def trouble_between(self, start: float, end: float, method: str, slack: float) -> Mishap | None:
         """The nearest within `slack`. What a rule did counts only if it fell in that very time."""
 
-        def gap(trouble: Trouble) -> float:
+        def gap(trouble: Mishap) -> float:
             return max(trouble.since - end, start - trouble.until)
 
         found = (own for own in self.troubles if gap(own) <= (_BLUR if own.rule else slack))

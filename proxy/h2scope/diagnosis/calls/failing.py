@@ -64,7 +64,7 @@ CALM = Cause("reset-calm", RESET, "This is a limit of the sender's, not bandwidt
     when=ends(code="ENHANCE_YOUR_CALM"))
 SOME_REFUSED = Cause("gateway-refuses-some", FAILING_CALLS,
     "The proxy and at least one server behind it are up. Its error log says why it turned these calls down.",
-    when=ends("http", http=[502, 503]), is_fallback=True, rivals=[
+    when=ends("http", http=[502, 503], also=lambda call: call.grpc or call.link.product), is_fallback=True, rivals=[
         rival("backend-down", "one of several servers behind the proxy is down", "read the proxy's error log"),
         rival("load-shedding", "a limit on the rate or number of calls was reached", "make the calls one at a time")])
 LOGIN = Cause("login-refused", FAILING_CALLS,

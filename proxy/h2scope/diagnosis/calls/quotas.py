@@ -8,12 +8,12 @@ from h2scope.diagnosis.calls.separators import outgrown
 from h2scope.diagnosis.calls.spells import failure_key
 from h2scope.diagnosis.calls.timeouts import AGE_LIMIT, STREAM_TIMEOUT
 from h2scope.diagnosis.cause import Kind, Outcome, Resolved, rival
-from h2scope.diagnosis.contrast import Traits, passed_round_size, same_total
+from h2scope.diagnosis.contrast import Traits, clocks_differ, passed_round_size, same_total
 from h2scope.diagnosis.detector import Answer, Desk, Detector, explains
 from h2scope.diagnosis.measures import MEASURES
 from h2scope.state.observations import Failed
 from h2scope.state.recent import Recent
-from h2scope.state.timers import AT_ONCE, is_round, tolerance
+from h2scope.state.timers import AT_ONCE, is_round
 from h2scope.state.units import format_duration
 
 _REMEMBERED = 16
@@ -55,10 +55,9 @@ class Quotas(Detector):
             return None
         round_size, settings = passed_round_size(total, step), self.desk.settings(call.link, call, [measure])
         ages = [one.age for one in alike]
-        ages_differ = max(ages) - min(ages) > 2 * tolerance(max(ages))
         # A product that is known to have the one and not the other settles it.
         could_be_timer = is_round(call.age) and not (settings and not self.desk.settings(call.link, call, ["age"]))
-        if ages_differ:
+        if len(alike) > 1 and clocks_differ(alike):
             is_likely = len(alike) >= (2 if round_size else 3)
         elif round_size and (settings or len(alike) > 1):
             is_likely = len(alike) > 1 and not could_be_timer

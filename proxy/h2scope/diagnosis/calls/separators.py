@@ -107,8 +107,10 @@ def by_contrast(desk: Desk, verdict: Verdict, call: Failed, comparison: Comparis
         return verdict
     # Open calls that make others wait, and do not refuse them, hold all the workers.
     held = {"workers": (-1.0, -1.0)} if call.at_deadline and "open-calls" in lead.bounds else {}
-    pinned = desk.pin(verdict, call.link, call, held or lead.bounds)
-    return replace(pinned, disproof=outgrown(lead.name, lead.bounds[lead.name][1], call.route))
+    # A setting that shows nothing on the wire makes calls wait. It cannot have ended this one.
+    if held or any(own.ends for own in desk.settings(call.link, call, lead.bounds)):
+        verdict = desk.pin(verdict, call.link, call, held or lead.bounds)
+    return replace(verdict, disproof=outgrown(lead.name, lead.bounds[lead.name][1], call.route))
 
 
 def outgrown(measure: str, value: float, route: str) -> Callable[[AboutCall], str | None]:

@@ -171,7 +171,7 @@ class FailingCalls(Detector):
         if rule is not None:
             return verdict
         if len(spell.causes) > 1:
-            rivals = [one.as_rival(one.meaning_of(call) or f"it is {one.name}") for one in spell.causes]
+            rivals = [one.as_rival(one.meaning_of(call) or one.name.replace("-", " ")) for one in spell.causes]
             return replace(verdict, candidates=rivals)
         if cause is failing.UNIMPLEMENTED:
             return what_is_served(verdict, call, facts)

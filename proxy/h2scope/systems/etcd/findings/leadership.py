@@ -65,7 +65,7 @@ class Leadership(Detector):
     def _leaderless(self, trouble: Trouble, seen: str, lasting: bool, state: str = "has no leader") -> list[Outcome]:
         trouble.admitted_at = trouble.admitted_at or trouble.latest
         outcomes, upstream = trouble.wish(f"etcd said that it {state}"), self.desk.listeners[trouble.listener].upstream
-        summary = f"{'clients are told that ' * bool(trouble.rule)}the etcd member behind {upstream} {state}"
+        summary = f"the etcd member behind {upstream} {state}"
         if lasting or trouble.rule or trouble.latest - trouble.admitted_at > ELECTION_SECONDS:
             if not (self.desk.may_probe or trouble.rule):
                 stale = quorum.without_leader(self._members.seats(trouble.listener))

@@ -23,13 +23,13 @@ LEASE_AT_RISK = Kind("lease-at-risk", "warning",
     "When a lease runs out, its keys are deleted and its locks and elections pass to others. Mend what stops the "
     "renewals. A client should renew on a new stream, or at another member, once half the TTL has passed without an "
     "answer; if this one already has, by a way that avoids this proxy, the lease is safe.",
-    follows=SERVER_TROUBLE, needs="every packet", is_harm=True)
+    follows=SERVER_TROUBLE, needs="every packet", is_real=True)
 LEASE_LOST = Kind("lease-lost", "error",
     "etcd itself says that a lease that was being renewed is gone. `caused_by` names what stopped the renewals.",
     "Its keys are deleted, and any lock or leadership that it held has passed on; the holder must stop acting on it "
     "and take a new lease. Mend what stopped the renewals. A client survives that by renewing on a new stream once "
     "half the TTL has passed without an answer, or with a longer TTL.", follows=(*SERVER_TROUBLE, LEASE_AT_RISK),
-    is_harm=True)
+    is_real=True)
 RENEWED_LATE = Cause("lease-renewed-too-late", LEASE_LOST,
     "Its keys are deleted, and any lock or leadership that it held has passed on. The renewals stopped on the client's "
     "side of this proxy: look for a pause in the client (garbage collection, a blocked event loop, CPU throttling) or "
