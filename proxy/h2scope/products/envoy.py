@@ -71,7 +71,7 @@ def _is_turned_away(call: Failed) -> bool:
 def _answered_probe(facts: ProbeFacts) -> bool:
     """The running proxy leaves this to the clients' calls, which are allowed the time that a restart takes."""
     message = facts.grpc.message if facts.grpc and facts.unavailable and not facts.by_proxy else ""
-    return message.startswith((_NO_ANSWER, _NO_ENDPOINT))
+    return facts.product == "Envoy" and message.startswith((_NO_ANSWER, _NO_ENDPOINT))
 
 
 _ITS_OWN = "that is Envoy's own answer, not the server's"
