@@ -33,13 +33,14 @@ class Service:
         mutual: bool = False,
         address: str | None = None,
         workers: int = 64,
+        most_calls: int | None = None,
     ) -> None:
         need_peer("grpcio")
         self.address = address or net.free_address()
         self.calls: list[str] = []
         self._running: set[threading.Event] = set()
         self._pool = ThreadPoolExecutor(workers)
-        self.server = grpc.server(self._pool, options=[("grpc.so_reuseport", 0), *options])
+        self.server = grpc.server(self._pool, options=[("grpc.so_reuseport", 0), *options], maximum_concurrent_rpcs=most_calls)
         handlers = {
             "Echo": grpc.unary_unary_rpc_method_handler(self._echo),
             "Slow": grpc.unary_unary_rpc_method_handler(self._slow),
