@@ -25,6 +25,8 @@ class Product:
     header: str = ""
     settings: Callable[[Mapping[int, int]], bool] | None = None
     resembles: Callable[[Mapping[int, int]], bool] | None = None
+    # A suspect is found when a response has just this `grpc-accept-encoding`.
+    accepts: str = ""
     # What it tells an application, if it is a gRPC library.
     library: Library | None = None
     # Its own causes, settings, signs and detectors.

@@ -17,6 +17,7 @@ const methods = {
   Echo: { handler: echo },
   Sized: { handler: (call, reply) => reply(null, Buffer.alloc(Number(call.request), 'x')) },
   Quiet: { handler: (call) => call.write(call.request), responseStream: true },
+  Unwritten: {},
   Throws: { handler: broken },
   Unreadable: { handler: echo, requestDeserialize: broken },
   Unwritable: { handler: echo, responseSerialize: broken },

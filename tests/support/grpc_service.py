@@ -40,7 +40,9 @@ class Service:
         self.calls: list[str] = []
         self._running: set[threading.Event] = set()
         self._pool = ThreadPoolExecutor(workers)
-        self.server = grpc.server(self._pool, options=[("grpc.so_reuseport", 0), *options], maximum_concurrent_rpcs=most_calls)
+        self.server = grpc.server(
+            self._pool, options=[("grpc.so_reuseport", 0), *options], maximum_concurrent_rpcs=most_calls
+        )
         handlers = {
             "Echo": grpc.unary_unary_rpc_method_handler(self._echo),
             "Slow": grpc.unary_unary_rpc_method_handler(self._slow),

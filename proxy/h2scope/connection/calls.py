@@ -6,6 +6,8 @@ them go. So a call's record always describes what the client experienced.
 
 from typing import Final
 
+from msgspec import structs
+
 from h2scope.connection import outcomes, reports
 from h2scope.connection.dialect import HttpAnswer
 from h2scope.connection.interpreter import Interpreter, path_of
@@ -202,7 +204,10 @@ class Calls:
             refused.reverse()
         event = reports.goaway_event(link, self.interpreter.library_of(link), side, sent, refused, now)
         self._scope.emit(event, now, link)
-        link.peer(side).goaway = sent
+        before = link.peer(side).goaway
+        # A drain may give its reason only in its first GOAWAY.
+        debug = sent.debug or (before.debug if before is not None and before.code == sent.code else "")
+        link.peer(side).goaway = structs.replace(sent, debug=debug)
         frozen = freeze_link(self.interpreter, link)
         request = (self._flaws(link.streams.get(link.last_stream_id)), self._largest_head(now))
         self._scope.observe(WentAway(side, sent, event.routine, *request, at=now, place=link.place(), link=frozen))

@@ -34,7 +34,7 @@ class Cause:
         severity: Severity | None = None, confidence: Confidence = "likely", key: str = "", count: int = 1,
         lasts: float = 0.0, follows: Sequence[Kind] = (), refinable: bool = False, rivals: Sequence[Candidate] = (),
         means: str = "", check: str = "", measures: Sequence[str] = (), is_fallback: bool = False,
-        confirmed: bool = False,
+        confirmed: bool = False, in_client: bool = False,
     ) -> None:  # fmt: skip
         self.name, self.parent, self.when, self.summary, self.evidence = name, parent, when, summary, evidence
         self.confidence, self.count, self.refinable = confidence, count, refinable
@@ -54,6 +54,8 @@ class Cause:
         self.check: str = check or (parent.check if parent else "read the sender's log at this time")
         # What it is a limit of. A product's setting for that takes its place.
         self.measures = measures
+        # That limit is the client's, and not the upstream's.
+        self.in_client = in_client
         # It says only that nothing closer fits, so it is no rival of any other.
         self.is_fallback = is_fallback
         # A case in tests/cases/ has seen the real program do this. A product's other rows are from its source.
@@ -113,11 +115,11 @@ class Setting(Cause):
 
     def __init__(
         self, name: str, parent: Cause, advice: str, option: str, measures: Sequence[str], default: str,
-        ends: Sequence[Sign[Any]], says: Sequence[Sign[Any]], in_client: bool, **more: Any,
+        ends: Sequence[Sign[Any]], says: Sequence[Sign[Any]], **more: Any,
     ) -> None:  # fmt: skip
         super().__init__(name, parent, advice, **more)
         self.option, self.measures, self.default = option, measures, default
-        self.ends, self.says, self.in_client = ends, says, in_client
+        self.ends, self.says = ends, says
 
 
 class Also(NamedTuple):

@@ -112,10 +112,14 @@ class Desk:
         """Names the setting behind a verdict about a timer or a limit, if there is a row for it."""
         if link.rule or (isinstance(subject, Ended) and subject.ending.rule):
             return verdict
+        if verdict.cause.in_client:
+            own = pinning.fitting(self.rows, self.findings.lineup.client(link.id), subject, bounds, in_client=True)
+            return pinning.pinned(self.rows, verdict, own, bounds, are_found=True)
         found = self.settings(link, subject, bounds)
         # What ends up as a proxy's own reset or HTTP error was not the doing of the server behind it.
         settings = [own for own in found if self.rows.owners[own] == link.product] or found
-        suspected = [] if settings else pinning.fitting(self.rows, link.makers.suspects, subject, bounds)
+        suspects = set(link.makers.suspects) - self.findings.lineup.ruled_out(link.listener.name)
+        suspected = [] if settings else pinning.fitting(self.rows, suspects, subject, bounds)
         return pinning.pinned(self.rows, verdict, settings or suspected, bounds, are_found=bool(settings))
 
     def verdicts(self, subject: object) -> list[Verdict]:

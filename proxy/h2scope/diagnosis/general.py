@@ -7,6 +7,7 @@ from h2scope.diagnosis.calls import (
     cuts,
     failing,
     goaways,
+    keepalives,
     quotas,
     requests,
     separators,
@@ -22,6 +23,7 @@ from h2scope.diagnosis.rows import rows_in
 # The systems' and products' own rows are asked between these two.
 FIRST = rows_in(hops, crowds)
 LAST = rows_in(
-    health, reaching, tls, offers, detector, visibility, settings, sizes, goaways, requests, cuts, capacity, violations,
-    quotas, timeouts, answers, failing, separators, services, spells, protocols, stalls, absence, probing,
+    health, reaching, tls, offers, detector, visibility, settings, sizes, goaways, requests, keepalives, cuts,
+    capacity, violations, quotas, timeouts, answers, failing, separators, services, spells, protocols, stalls, absence,
+    probing,
 )  # fmt: skip

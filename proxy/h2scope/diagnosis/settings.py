@@ -44,7 +44,8 @@ def setting(
     if not re.fullmatch(r"[a-z0-9-]+", name):
         raise ValueError(f"the setting {name} needs a name of small letters, digits and hyphens")
     parent, check = parent or _PARENTS[measures.split()[0]], check or f"look up {option} in its configuration"
-    return Setting(name, parent, advice, option, measures.split(), default, ends, says, in_client, check=check, **more)
+    more |= {"check": check, "in_client": in_client}
+    return Setting(name, parent, advice, option, measures.split(), default, ends, says, **more)
 
 
 class SelfNamed(Detector):
@@ -54,9 +55,11 @@ class SelfNamed(Detector):
         if seen.ending.rule if isinstance(seen, Failed) else seen.sent.rule:
             return None
         found = {False: lineup.upstream(link.listener.name), True: lineup.client(link.id)}
+        absent = lineup.ruled_out(link.listener.name)
         named = [
             own
             for own in rows.settings
+            if own.in_client or rows.owners[own] not in absent
             for sign in own.says
             if (sign.texts or rows.owners[own] in found[own.in_client]) and sign(seen)
         ]
