@@ -369,7 +369,7 @@ def test_one_worker_makes_a_queue(start, through):
     found(proxy, "grpcio-max-workers", "one at a time", "Raise max_workers")
 
 
-@pytest.mark.parametrize("requests", [[b"5"] * 6, [b"0.1", b"0.7", b"0.8", b"5", b"5", b"5"]])
+@pytest.mark.parametrize("requests", [[b"5"] * 6, [b"5", b"0.1", b"5", b"0.7", b"5", b"0.8"]])
 def test_slow_calls_are_no_queue(through, service, requests):
     proxy, client = through(service.address)
     at_once(client, requests, 1.5)

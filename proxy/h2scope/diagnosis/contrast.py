@@ -205,5 +205,8 @@ def _queue(failure: Traits, successes: Sequence[Traits]) -> Queue | None:
         for earlier, later in pairwise(turns)
         if abs(later[0].at - earlier[0].at - alone) < alone * 0.3 and min(one.age for one in later) > alone * 1.5
     ]
+    # One gap of that length is chance, unless it is the queue's first.
+    if len(waited) == 1 and min(one.age for one in waited[0]) > alone * 2.5:
+        return None
     is_slow_enough = alone * 100 > failure.age
     return Queue(max(map(len, waited)), alone, len(waited)) if waited and is_slow_enough else None

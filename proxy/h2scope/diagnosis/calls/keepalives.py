@@ -9,7 +9,7 @@ from h2scope.diagnosis.detector import Answer, Desk, Detector, explains
 from h2scope.diagnosis.health import FROZEN
 from h2scope.diagnosis.pinning import around
 from h2scope.diagnosis.signs import Sign
-from h2scope.state.observations import Closed, Failed, SeenPeer, WentAway
+from h2scope.state.observations import AboutLink, Closed, Failed, SeenPeer, StillOpen, WentAway
 from h2scope.state.recent import Recent
 from h2scope.state.timers import TimerSpotter
 from h2scope.state.units import format_duration
@@ -48,35 +48,37 @@ class Keepalives(Detector):
         self._timers = TimerSpotter(desk.limits.findings)
         # By connection, so that its calls join the finding.
         self._verdicts: Recent[Verdict] = Recent(256)
-        # By connection and side. The PING of a drain is no keepalive.
-        self._draining: Recent[bool] = Recent(256)
+        # By connection and side. Only its first step toward the end counts, since the PING of a drain is no keepalive.
+        self._leaving: Recent[bool] = Recent(256)
 
-    @explains(WentAway, Failed, Closed)
-    def explain(self, seen: WentAway | Failed | Closed) -> Answer:
+    @explains(WentAway, Failed, StillOpen, Closed)
+    def explain(self, seen: AboutLink) -> Answer:
+        """A peer that is paused does not answer a close either, so the connection can stay half open."""
         link = seen.link
         if known := self._verdicts.get(link.id):
             return [replace(known, count=0)] if isinstance(seen, Failed) else None
         if isinstance(seen, WentAway):
             side, calls = None if seen.sent.rule else seen.side, seen.sent.open_streams
         else:
-            calls = len(seen.cut) if isinstance(seen, Closed) else seen.ending.how == "cut"
-            side = link.closed_by if link.closed_by != "proxy" else None
+            calls = len(seen.cut) if isinstance(seen, Closed) else link.open_calls
+            calls = seen.ending.how == "cut" if isinstance(seen, Failed) else calls
+            side = link.closed_by if calls and link.closed_by != "proxy" else None
         if side is None:
             return None
         verdict = self._weigh(seen, link.client if side == "client" else link.upstream, calls)
-        self._draining.set((link.id, side), True)
+        self._leaving.set((link.id, side), True)
         return [self._verdicts.set(link.id, verdict)] if verdict else None
 
-    def _weigh(self, seen: WentAway | Failed | Closed, asker: SeenPeer, calls: int) -> Verdict | None:
+    def _weigh(self, seen: AboutLink, asker: SeenPeer, calls: int) -> Verdict | None:
         link, sent, asked_at = seen.link, asker.goaway, asker.unanswered_ping_at
         if not asked_at:
             return None
         other = link.upstream if asker.side == "client" else link.client
-        waited = (seen.at if isinstance(seen, WentAway) else link.closed_at or seen.at) - asked_at
+        waited = (seen.at if isinstance(seen, WentAway) else link.closed_at) - asked_at
         is_sure = isinstance(seen, WentAway) and bool(_SAYS_SO.search(seen.sent.debug))
         evidence = [*([goaway_line(link, sent)] if sent else []), *seen.lines()]
         if not is_sure:
-            has_other_reason = self._draining.get((link.id, asker.side)) or (sent and sent.code != codes.NO_ERROR)
+            has_other_reason = self._leaving.get((link.id, asker.side)) or (sent and sent.code != codes.NO_ERROR)
             if not calls or has_other_reason or other.last_byte_at > asked_at + waited / 2:
                 return None
             timer = self._timers.add((link.listener.name, asker.side), {"ping-answer": waited}, seen.at)
