@@ -245,6 +245,7 @@ class App:
         if abs(time.time() - now - self.scope.clock_offset) > 0.05:
             self.scope.clock_offset = time.time() - monotonic()
         self.log.report_losses(now)
+        self.log.refresh_screens(now, self.diagnosis.findings())
         for server in self._servers.values():
             if event := server.credentials.reload_if_changed():
                 self.scope.emit(event, now)

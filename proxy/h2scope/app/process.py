@@ -12,6 +12,7 @@ import trio
 
 from h2scope.app.app import App
 from h2scope.config.model import Config
+from h2scope.outputs.screen import Screen
 from h2scope.outputs.sink import Sink
 from h2scope.outputs.targets import Descriptor
 from h2scope.outputs.terminal import Terminal, wants_colour
@@ -28,7 +29,8 @@ def run_proxy(config: Config) -> None:
     app = App(config)
     stdout = Sink("stdout", Descriptor(_STDOUT), config.limits.log_buffer)
     if os.isatty(_STDOUT):
-        app.log.add(stdout, Terminal(wants_colour(_STDOUT), shutil.get_terminal_size().columns).format)
+        width, height = shutil.get_terminal_size()
+        app.log.add(stdout, Screen(Terminal(wants_colour(_STDOUT), width), height, config.quiet, app.scope.timestamp))
     else:
         app.log.add(stdout)
     # Warnings, `logging` and tracebacks from libraries all end up here, and none of them may block.

@@ -66,6 +66,7 @@ class Config(ListenerOptions, kw_only=True):
     log_backups: Annotated[int, Meta(ge=1, le=1000), doc("Rotated logs to keep.")] = 3
     log_calls: Annotated[bool, doc("Also log the calls that end well.")] = False
     log_keys: Annotated[bool, doc("Also log etcd keys.")] = False
+    quiet: Annotated[bool, doc("On a terminal, show only what is not routine.")] = False
     rules: Annotated[list[File], doc("A rule file, or a built-in scenario's name. Repeatable.")] = []
     faults: Annotated[
         Literal["off", "files", "api"] | None, doc("Who may inject. Default: off, or files with --rules.")

@@ -55,15 +55,15 @@ class Sink:
     def has_room(self) -> bool:
         return self._bytes_in - self._bytes_out < self._most_bytes
 
-    def refuse(self) -> None:
-        self._refused += 1
+    def refuse(self, events: int = 1) -> None:
+        self._refused += events
 
-    def put(self, line: bytes, reports: int = 0) -> None:
-        """`reports`: this line is not an event of its own, but says that so many were lost."""
+    def put(self, line: bytes, events: int = 1, reports: int = 0) -> None:
+        """The line stands for so many `events`, and `reports` that so many others were lost."""
         self._bytes_in += len(line)
-        self._events_in += not reports
+        self._events_in += events
         self._reported += reports
-        self._lines.append((line, int(not reports), reports))
+        self._lines.append((line, events, reports))
         if not self._wake.is_set():
             self._wake.set()
 

@@ -1,6 +1,7 @@
 """Events for people: one aligned line each, a block for a finding, and a summary at the end."""
 
 import os
+import re
 import textwrap
 
 from h2scope import events
@@ -11,6 +12,7 @@ from h2scope.wire.text import printable
 
 _STYLES = {"error": "1;31", "warning": "1;33", "info": "1;36", "fault": "1;35", "good": "32", "quiet": "2", "bold": "1"}
 _INDENT = " " * 14
+_PAINT = re.compile(r"\x1b\[[0-9;]*m")
 
 
 def wants_colour(fd: int) -> bool:
@@ -47,8 +49,9 @@ class Terminal:
         # Findings that were shown in full. When one only grows, a line is enough.
         self._shown: dict[str, tuple[str, str]] = {}
 
-    def format(self, event: events.Event) -> bytes:
-        return (self.render(event) + "\n").encode("utf-8", "backslashreplace")
+    def rows_of(self, text: str) -> int:
+        """The terminal wraps a long line."""
+        return sum(max(0, len(line) - 1) // self._width + 1 for line in _PAINT.sub("", text).split("\n"))
 
     def render(self, event: events.Event) -> str:
         if isinstance(event, events.Ready):
@@ -57,13 +60,14 @@ class Terminal:
             return self._summary(event)
         if isinstance(event, events.Finding) and self._is_news(event):
             block = render_finding(event, self._colour, self._width - len(_INDENT))
-            return f"{self._clock(event)}  {textwrap.indent(block, _INDENT).lstrip(' ')}"
-        return self._line(event, phrase_of(event))
-
-    def _line(self, event: events.Event, phrase: Phrase) -> str:
-        quiet = phrase.style == "quiet"
+            return f"{self._clock(event.time)}  {textwrap.indent(block, _INDENT).lstrip(' ')}"
+        phrase = phrase_of(event)
         place = "" if event.conn is None else f"#{event.conn}" + (f"/{phrase.stream}" if phrase.stream else "")
-        text = phrase.text if not (self._several_listeners and event.listener) else f"[{event.listener}] {phrase.text}"
+        return self.line(event.time, place, event.listener, phrase)
+
+    def line(self, time: str, place: str, listener: str | None, phrase: Phrase) -> str:
+        quiet = phrase.style == "quiet"
+        text = f"[{listener}] {phrase.text}" if self._several_listeners and listener else phrase.text
         columns = [
             (f"{phrase.label:<10}", phrase.style),
             (f"{place:<8}", "quiet"),
@@ -72,10 +76,10 @@ class Terminal:
             (text, "quiet" if quiet else ""),
         ]
         painted = " ".join(paint(printable(column), style, self._colour) for column, style in columns)
-        return f"{self._clock(event)}  {painted}".rstrip()
+        return f"{self._clock(time)}  {painted}".rstrip()
 
-    def _clock(self, event: events.Event) -> str:
-        return paint(printable(event.time[11:23]), "quiet", self._colour)
+    def _clock(self, time: str) -> str:
+        return paint(printable(time[11:23]), "quiet", self._colour)
 
     def _is_news(self, finding: events.Finding) -> bool:
         if finding.state == "resolved":
