@@ -27,6 +27,8 @@ class Product:
     resembles: Callable[[Mapping[int, int]], bool] | None = None
     # A suspect is found when a response has just this `grpc-accept-encoding`.
     accepts: str = ""
+    # Over TLS it opens with these SETTINGS, which are a proxy's own. Only a header then tells the two apart.
+    doubles: Callable[[Mapping[int, int]], bool] | None = None
     # What it tells an application, if it is a gRPC library.
     library: Library | None = None
     # Its own causes, settings, signs and detectors.
@@ -70,10 +72,13 @@ class Catalogue:
         libraries = [product.library for product in self.products if product.library]
         return Interpreter(scope, [system.dialect(scope) for system in self.systems], libraries, self.makers_of, {})
 
-    def product_of(self, headers: str, settings: Mapping[int, int]) -> str:
-        return self.makers_of(headers, tuple(settings.items()), "").hop
+    def product_of(self, headers: str, settings: Mapping[int, int], is_tls: bool = False) -> str:
+        makers = self.makers_of(headers, tuple(settings.items()), "", is_tls)
+        return "" if makers.double else makers.hop
 
-    def _makers_of(self, headers: str, opening: tuple[tuple[int, int], ...], user_agent: str) -> Makers:
+    def _makers_of(
+        self, headers: str, opening: tuple[tuple[int, int], ...], user_agent: str, is_tls: bool = False
+    ) -> Makers:
         headers, settings, products = headers.strip().lower(), dict(opening), self.products
         client = next((own.name for own in products if own.library and own.library.marker in user_agent), "")
         named = [own for own in products if own.header and own.header in headers]
@@ -82,4 +87,7 @@ class Catalogue:
         if found is None:
             suspects = tuple(own.name for own in products if own.resembles and own.resembles(settings))
             return Makers(suspects=suspects, client=client)
-        return Makers(server=found.name, client=client) if found.library else Makers(hop=found.name, client=client)
+        if found.library:
+            return Makers(server=found.name, client=client)
+        doubles = (own.name for own in products if own.doubles and own.doubles(settings))
+        return Makers(hop=found.name, client=client, double=next(doubles, "") if is_tls and not named else "")

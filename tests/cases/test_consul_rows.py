@@ -8,6 +8,7 @@ import pytest
 
 from tests.support import net
 from tests.support.consul import Consul
+from tests.support.hops import Nginx
 from tests.support.waiting import wait_until
 from tests.support.watched import text_of
 
@@ -159,3 +160,24 @@ def test_connection_limit(start, watch):
 
     wait_until(is_named, 15, lambda: str(proxy.findings()), interval=0.1)
     named(proxy, "consul-http-max-conns", "http_max_conns_per_client")
+
+
+# fmt: off
+NEWER = [
+    ("consul-no-token", "X-Consul-Token", 403, "Permission denied: anonymous token lacks permission 'key:read'"),
+    ("consul-acl-not-bootstrapped", "consul acl bootstrap", 403,
+        "ACL system must be bootstrapped before making any requests that require authorization: ACL not found"),
+    ("consul-request-limits", "read_rate", 429, "rate limit exceeded, try again later or against a different server"),
+    ("consul-request-limits", "write_rate", 503,
+        "rate limit exceeded for operation that can only be performed by the leader, try again later"),
+    ("consul-ca-not-ready", "ca_provider", 500,
+        "CA is uninitialized and unable to sign certificates yet: provider is nil"),
+]
+# fmt: on
+
+
+@pytest.mark.parametrize(("cause", "advice", "status", "text"), NEWER, ids=[case[0] for case in NEWER])
+def test_words_of_newer_versions_from_a_stand_in(start, watch, cause, advice, status, text):
+    proxy = watch(start(Nginx(listen="", location=f'return {status} "{text}";')).address)
+    assert ask(proxy, "GET", "/v1/kv/canary").status == status
+    named(proxy, cause, advice)

@@ -105,6 +105,13 @@ def test_a_client_that_stops_reading_meets_timeout_client(start, through, server
     named(proxy, "HAProxy", "haproxy-timeout-client", "timeout client", provoke=stop_reading)
 
 
+def test_the_settings_of_old_versions_make_it_a_suspect(start, through, server):
+    haproxy = HAProxy(server.address, settings="timeout server 500ms", tuning="h2-workaround-bogus-websocket-clients")
+    proxy, client = through(start(haproxy).address)
+    among = ["haproxy-timeout-server"]
+    named(proxy, "HAProxy", "stream-timeout", "timeout server", among, lambda: trials.no_answer(client))
+
+
 def test_maxconn(start, through, server):
     proxy, client = through(start(HAProxy(server.address, settings="maxconn 1")).address)
     client.unary(ECHO)

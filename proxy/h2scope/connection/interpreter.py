@@ -33,7 +33,7 @@ class Interpreter(NamedTuple):
     dialects: Sequence[Dialect]
     libraries: Sequence[Library]
     # From the upstream's `server` and `via` headers, its opening SETTINGS in their order, and the user agent.
-    makers_of: Callable[[str, tuple[tuple[int, int], ...], str], Makers]
+    makers_of: Callable[[str, tuple[tuple[int, int], ...], str, bool], Makers]
     readers: dict[Route, MessageReader]
 
     def classify(self, data: bytes, final: bool = False) -> Opening | None:

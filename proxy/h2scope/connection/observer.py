@@ -51,7 +51,10 @@ def freeze_link(interpreter: Interpreter, link: Link) -> seen.SeenLink:
         system=system,
         half_closes=speech.half_closes,
         makers=interpreter.makers_of(
-            f"{upstream.software} {upstream.via}", tuple((upstream.opening_settings or {}).items()), client.software
+            f"{upstream.software} {upstream.via}",
+            tuple((upstream.opening_settings or {}).items()),
+            client.software,
+            link.listener.upstream_tls,
         ),
     )
 

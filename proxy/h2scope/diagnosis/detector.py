@@ -117,10 +117,12 @@ class Desk:
             return pinning.pinned(self.rows, verdict, own, bounds, are_found=True)
         found = self.settings(link, subject, bounds)
         # What ends up as a proxy's own reset or HTTP error was not the doing of the server behind it.
-        settings = [own for own in found if self.rows.owners[own] == link.product] or found
+        settings = [own for own in found if self.rows.owners[own] in (link.product, link.makers.double)] or found
         suspects = set(link.makers.suspects) - self.findings.lineup.ruled_out(link.listener.name)
         suspected = [] if settings else pinning.fitting(self.rows, suspects, subject, bounds)
-        return pinning.pinned(self.rows, verdict, settings or suspected, bounds, are_found=bool(settings))
+        double = self.findings.lineup.double(link.listener.name)
+        are_found = bool(settings) and all(self.rows.owners[own] != double for own in settings)
+        return pinning.pinned(self.rows, verdict, settings or suspected, bounds, are_found)
 
     def verdicts(self, subject: object) -> list[Verdict]:
         return [outcome for outcome in self.ask(subject) or () if isinstance(outcome, Verdict)]

@@ -35,14 +35,21 @@ class Lineup:
         found = self._upstreams[listener]
         found["system"] = system or found.get("system", "")
         found.setdefault("by port", self._by_port.get(address.rpartition(":")[2], ""))
-        if makers is not None and (makers.hop or makers.server):
-            found |= {"hop": makers.hop, "server": makers.server}
+        if makers is None or not (makers.hop or makers.server):
+            return
+        # What a header has settled on one connection holds for those that have shown none yet.
+        if not (makers.double and found.get("hop") in (makers.hop, makers.double)):
+            found |= {"hop": makers.hop, "server": makers.server, "double": makers.double}
+
+    def double(self, listener: str | None) -> str:
+        """The product that the hop may just as well be."""
+        return self._upstreams[listener].get("double", "")
 
     def upstream(self, listener: str | None, with_hop: bool = True) -> set[str]:
         """A system has settings of its own for those of the library that it is built on."""
         found = self._upstreams[listener]
         server = found.get("system") or found.get("by port") or found.get("server", "")
-        return {found.get("hop", "") * with_hop, server} - {""}
+        return {found.get("hop", "") * with_hop, self.double(listener) * with_hop, server} - {""}
 
     def ruled_out(self, listener: str | None) -> set[str]:
         """The libraries whose settings are of no use, as the server is known to be another, or to be a system."""

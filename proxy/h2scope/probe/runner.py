@@ -119,7 +119,10 @@ class _Prober:
             facts.login = LoginResult(kind, "untested", f"not sent, because {kind.variable} is not for this port")
         servers = [step.server for step in (facts.grpc, facts.http2) if step]
         servers += [page.headers.get("server", "") for page in facts.pages.values()]
-        facts.product = self._catalogue.product_of(" ".join(servers), facts.http2.settings if facts.http2 else {})
+        # A product that doubles for another puts its name on its HTTP errors.
+        may_double = facts.speaks_tls and not (facts.grpc and facts.grpc.outcome == "http")
+        settings = facts.http2.settings if facts.http2 else {}
+        facts.product = self._catalogue.product_of(" ".join(servers), settings, may_double)
         facts.steps = checklist(facts)
         return facts
 

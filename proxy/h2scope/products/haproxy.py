@@ -56,11 +56,12 @@ _SETTINGS = [
         "keepalive time below them also helps, since PINGs count there.", ends=[ends("cut")]),
     # These two end a call at a steady age, but so do the retries of a refused connection. So they are no timers here.
     setting("haproxy-timeout-connect", "timeout connect", "other", "off",
-        "HAProxy answers 503 when `retries` attempts to dial the server have each taken this long. Check the server's "
-        "address, and any firewall between the two."),
+        "HAProxy answers 503 when its attempt to dial the server, and its `retries`, have each taken this long. Check "
+        "the server's address, and any firewall between the two."),
     setting("haproxy-timeout-queue", "timeout queue", "other", "as timeout connect",
         "HAProxy answers 503 to a call that has waited this long for a slot. Raise `maxconn` on the server line."),
-    setting("haproxy-timeout-http-keep-alive", "timeout http-keep-alive", "other", "as timeout http-request",
+    setting("haproxy-timeout-http-keep-alive", "timeout http-keep-alive", "other",
+        "as timeout http-request, or else timeout client",
         "HAProxy retires a connection that has no calls, and clients dial again. Raise it to make that rarer."),
     setting("haproxy-timeout-tunnel", "timeout tunnel", "other", "off",
         "In TCP mode it takes the place of `timeout client` and `timeout server`. Keep it above the client's keepalive "
@@ -69,6 +70,12 @@ _SETTINGS = [
         "They end a quiet connection that one side has half closed. Raise them if answers come that late."),
     setting("haproxy-timeout-client-hs", "timeout client-hs", "other", "as timeout client",
         "HAProxy closes a connection whose TLS handshake takes this long. Raise it for slow clients."),
+    setting("haproxy-idle-ping", "idle-ping", "other", "off",
+        "Since 3.2, HAProxy can PING a connection that has no calls, and closes it if no answer comes before the next "
+        "PING is due. Raise idle-ping on the bind line."),
+    setting("haproxy-rate-limit-sessions", "rate-limit sessions", "other", "off",
+        "Beyond this many new connections a second, the others wait unanswered. Raise it, or have clients share "
+        "connections."),
     setting("haproxy-hard-stop-after", "hard-stop-after", "other", "off",
         "After a reload, HAProxy cuts the streams that are still open when this has passed. Raise hard-stop-after, or "
         "reload less often."),
@@ -83,8 +90,8 @@ _SETTINGS = [
         "Send fewer headers, or raise tune.http.maxhdr in HAProxy.", confirmed=True,
         ends=[ends("rst_stream", code="REFUSED_STREAM"), ends("http", http=[400])]),
     setting("haproxy-max-concurrent-streams", "tune.h2.max-concurrent-streams", "streams", "100",
-        "Raise tune.h2.max-concurrent-streams in HAProxy, or spread long streams over more connections.",
-        ends=[ends("rst_stream", code="REFUSED_STREAM")]),
+        "Raise tune.h2.max-concurrent-streams in HAProxy, or tune.h2.fe.max-concurrent-streams if that is set. Or "
+        "spread long streams over more connections.", ends=[ends("rst_stream", code="REFUSED_STREAM")]),
     setting("haproxy-max-total-streams", "tune.h2.fe.max-total-streams", "other", "off",
         "HAProxy retires a connection after this many calls. Keep the client's retries on, or raise it."),
     setting("haproxy-glitches-threshold", "tune.h2.fe.glitches-threshold", "other", "off",
@@ -129,6 +136,8 @@ _ANSWERS: list[Row] = [
             rival(failing.FAILING_CALLS, "the server behind HAProxy gave this answer", f"{_STATE} --")]),
 ]
 PRODUCT = Product("HAProxy", header="haproxy", rank=21, settings=_is_haproxy, rows=[*_SETTINGS, *_ANSWERS],
+    # Before 2.4, or with its WebSocket support off, it sends only this, as any other server may.
+    resembles=lambda own: own == {codes.MAX_CONCURRENT_STREAMS: 100},
     hints={
         "accept-proxy": "HAProxy: accept-proxy",
         "access-rules": "HAProxy: http-request deny and http-request auth",

@@ -19,21 +19,34 @@ PRODUCT = Product("nghttpx", header="nghttpx",
         and own.get(codes.ENABLE_CONNECT_PROTOCOL) == own.get(codes.NO_RFC7540_PRIORITIES) == 1,
     rows=[
         setting("nghttpx-stream-read-timeout", "--stream-read-timeout", "request", "off",
-            "Set nghttpx's --stream-read-timeout to 0, or have the client send messages more often than that.",
+            "Set nghttpx's --stream-read-timeout (since 1.70: --frontend-stream-read-timeout) to 0, or have the client "
+            "send messages more often than that.",
             ends=[ends("rst_stream")], confirmed=True),
         setting("nghttpx-backend-read-timeout", "--backend-read-timeout", "response", "1m",
             "Raise nghttpx's --backend-read-timeout, or have the server send messages more often than that.",
             ends=[_BROKEN_OFF, ends("http", http=[504])], confirmed=True),
         setting("nghttpx-stream-write-timeout", "--stream-write-timeout", "response", "1m",
-            "The client has stopped reading this response. Have it read on, or raise nghttpx's --stream-write-timeout.",
-            ends=[ends("rst_stream", also=answers.response_is_blocked)]),
+            "The client has stopped reading this response. Have it read on, or raise nghttpx's --stream-write-timeout "
+            "(since 1.70: --frontend-stream-write-timeout).",
+            ends=[ends("rst_stream", code="INTERNAL_ERROR", also=answers.response_is_blocked)]),
         setting("nghttpx-frontend-read-timeout", "--frontend-http2-read-timeout", "connection-idle", "3m",
-            "Raise nghttpx's --frontend-http2-read-timeout, or set the client's keepalive time below it. Later "
-            "versions have --frontend-http2-idle-timeout, which spares open calls.", ends=[ends("cut")]),
+            "Raise nghttpx's --frontend-http2-read-timeout, or set the client's keepalive time below it. Since "
+            "1.61 it is --frontend-http2-idle-timeout, which spares open calls.", ends=[ends("cut")]),
         setting("nghttpx-write-timeouts", "--frontend-write-timeout and --backend-write-timeout", "other", "30s",
             "nghttpx closes a connection whose peer takes no byte for this long. Find out why that peer is stuck."),
         setting("nghttpx-backend-connect-timeout", "--backend-connect-timeout", "other", "30s",
             "nghttpx gives up dialling the server. Check the address in --backend, and any firewall between the two."),
+        setting("nghttpx-backend-stream-timeouts", "--backend-stream-read-timeout and --backend-stream-write-timeout",
+            "other", "off and 1m", "Since 1.70, these end a call whose server sends nothing, or reads nothing, for "
+            "this long. Raise them, or set them to 0."),
+        setting("nghttpx-header-timeout", "--frontend-header-timeout", "other", "1m",
+            "nghttpx closes a connection on which a request's headers take this long to arrive. Look for a stall in "
+            "the client or the network."),
+        setting("nghttpx-settings-timeouts", "--frontend-http2-setting-timeout and --backend-http2-settings-timeout",
+            "other", "10s", "nghttpx ends a connection whose peer has not acknowledged its SETTINGS in this time. "
+            "Find out why that peer is stuck."),
+        setting("nghttpx-min-write-rate", "--frontend-min-write-rate", "other", "off",
+            "nghttpx closes a connection whose client reads more slowly than this. Lower it, or set it to 0."),
         setting("nghttpx-request-header-buffer", "--request-header-field-buffer", "request-headers", "64KiB",
             "Shrink the metadata (often a token), or raise nghttpx's --request-header-field-buffer.", confirmed=True,
             ends=[ends("http", http=[431], also=lambda call: call.request.header_bytes > _SMALL_FIELDS)]),
@@ -44,7 +57,8 @@ PRODUCT = Product("nghttpx", header="nghttpx",
             "Shorten the server's error text or metadata, or raise nghttpx's --response-header-field-buffer and "
             "--max-response-header-fields.", ends=[_BROKEN_OFF, ends("http", http=[502])], confirmed=True),
         setting("nghttpx-max-concurrent-streams", "--frontend-http2-max-concurrent-streams", "streams", "100",
-            "Raise nghttpx's --frontend-http2-max-concurrent-streams, or spread long streams over more connections.",
+            "Raise nghttpx's --frontend-http2-max-concurrent-streams, or spread long streams over more connections. "
+            "A client that exceeds it after acknowledging it loses the connection, with PROTOCOL_ERROR.",
             ends=[ends("rst_stream", code="REFUSED_STREAM")]),
         setting("nghttpx-max-requests", "--frontend-max-requests", "calls", "off",
             "Refused calls never ran, so keep the client's retries on. To make it rarer, raise nghttpx's "

@@ -43,20 +43,24 @@ def _over_certificate(call: Failed, is_given: bool) -> bool:
 _TIMERS = [
     setting("nginx-grpc-read-timeout", "grpc_read_timeout", "response", "60s",
         "Raise grpc_read_timeout in nginx, and client_body_timeout too if the request stays open (in ingress-nginx: "
-        "proxy-read-timeout and client-body-timeout). Or send messages more often than that. PINGs do not count.",
+        "proxy-read-timeout, which reaches gRPC since 1.11, and client-body-timeout). Or send messages more often than "
+        "that. PINGs do not count.",
         ends=[_BROKEN_OFF, _NO_ANSWER], check=f"{_LOG} `upstream timed out` while reading", confirmed=True),
     setting("nginx-client-body-timeout", "client_body_timeout", "request", "60s",
         "Raise client_body_timeout in nginx, and grpc_read_timeout too if the response is quiet (in ingress-nginx: "
-        "client-body-timeout and proxy-read-timeout). Or send messages more often than that. PINGs do not count.",
+        "client-body-timeout, and since 1.11 proxy-read-timeout). Or send messages more often than that. PINGs do not "
+        "count.",
         ends=[ends("rst_stream", code="PROTOCOL_ERROR"), ends("http", http=[408])], confirmed=True),
     setting("nginx-grpc-connect-timeout", "grpc_connect_timeout", "response", "60s",
         "nginx gets no answer when it dials the server. Check the address in grpc_pass and any firewall between the "
-        "two. grpc_connect_timeout (in ingress-nginx: proxy-connect-timeout) only sets how long it tries.",
+        "two. grpc_connect_timeout (in ingress-nginx since 1.11: proxy-connect-timeout, 5s) only sets how long it "
+        "tries.",
         ends=[ends("http", http=[504], also=lambda call: call.link.listener.successes.latest < call.opened_at)],
         check=f"{_LOG} `upstream timed out` while connecting", confirmed=True),
     setting("nginx-grpc-send-timeout", "grpc_send_timeout", "request", "60s",
         "The server has stopped reading this request. Have it read on, or raise grpc_send_timeout in nginx (in "
-        "ingress-nginx: proxy-send-timeout).", ends=[ends("http", http=[504], also=answers.request_is_blocked)]),
+        "ingress-nginx since 1.11: proxy-send-timeout).",
+        ends=[ends("http", http=[504], also=answers.request_is_blocked)]),
     setting("nginx-send-timeout", "send_timeout", "response", "60s",
         "The client has stopped reading this response. Have it read on, or raise send_timeout in nginx.",
         ends=[ends("rst_stream", code="PROTOCOL_ERROR", also=answers.response_is_blocked)]),
@@ -68,13 +72,16 @@ _TIMERS = [
         "keepalive_timeout (in ingress-nginx: keep-alive).", ends=[ends("goaway")]),
     setting("nginx-client-header-timeout", "client_header_timeout", "other", "60s",
         "nginx closes a new connection that makes no call for this long. Dial when there is a call to make, or raise "
-        "client_header_timeout."),
+        "client_header_timeout (in ingress-nginx: client-header-timeout)."),
     setting("nginx-worker-shutdown-timeout", "worker_shutdown_timeout", "other", "off",
         "After a reload, nginx cuts the streams that are still open when this has passed. Raise "
-        "worker_shutdown_timeout (in ingress-nginx: worker-shutdown-timeout), or reload less often."),
+        "worker_shutdown_timeout (in ingress-nginx: worker-shutdown-timeout, 240s), or reload less often."),
     setting("nginx-stream-proxy-timeout", "proxy_timeout", "other", "10m",
-        "In a `stream` block, nginx closes a connection that carries no byte for this long. Raise proxy_timeout, or "
-        "set the client's keepalive time below it."),
+        "In a `stream` block, nginx closes a connection that carries no byte for this long. Raise proxy_timeout (in "
+        "ingress-nginx: proxy-stream-timeout), or set the client's keepalive time below it."),
+    setting("nginx-fail-timeout", "fail_timeout", "other", "10s",
+        "After max_fails (1) failures, nginx leaves a server of an `upstream` block out for this long. With none left "
+        "it answers 502, and logs `no live upstreams`. Repair the servers, or raise max_fails."),
 ]
 _LIMIT_REQ = setting("nginx-limit-req", "limit_req", "rate", "off",
     "Raise the rate of limit_req in nginx, or give it a `burst` (in ingress-nginx: limit-rps).",
@@ -83,7 +90,8 @@ _LIMIT_CONN = setting("nginx-limit-conn", "limit_conn", "open-calls", "off",
     "Raise limit_conn in nginx (in ingress-nginx: limit-connections). In HTTP/2 it counts every open call.",
     ends=[ends("http", http=[503, 429])], check=f"{_LOG} `limiting connections`", confirmed=True)
 _BUFFER = setting("nginx-grpc-buffer-size", "grpc_buffer_size", "response-headers", "4KiB",
-    "Shorten the server's error text or metadata, or raise grpc_buffer_size in nginx.",
+    "Shorten the server's error text or metadata, or raise grpc_buffer_size in nginx (in ingress-nginx: "
+    "grpc-buffer-size-kb).",
     ends=[ends("http", http=[502])], check=f"{_LOG} `upstream sent too big header` or `too large http2 frame`",
     confirmed=True)
 _LIMITS = [
@@ -94,20 +102,29 @@ _LIMITS = [
         "Raise client_max_body_size in nginx, or set it to 0 (in ingress-nginx: proxy-body-size). It counts all the "
         "messages of a stream together.", ends=[_BROKEN_OFF, ends("http", http=[413])], confirmed=True),
     setting("nginx-large-client-header-buffers", "large_client_header_buffers", "request-headers", "8KiB",
-        "Shrink the metadata (often a token), or raise large_client_header_buffers in nginx. One header must fit in "
-        "one buffer, and all of them in all four. Before 1.19.7 the settings were http2_max_field_size and "
-        "http2_max_header_size.", ends=[ends("http", http=[400, 414, 431]), ends("cut", after_goaway="")],
+        "Shrink the metadata (often a token), or raise large_client_header_buffers in nginx (in ingress-nginx: "
+        "large-client-header-buffers). One header must fit in one buffer, and all of them in all four. Before 1.19.7 "
+        "the settings were http2_max_field_size and http2_max_header_size.",
+        ends=[ends("http", http=[400, 414, 431]), ends("cut", after_goaway="")],
         confirmed=True),
     setting("nginx-keepalive-requests", "keepalive_requests", "calls", "1000",
         "Refused calls never ran, so keep the client's retries on. To make it rarer, raise keepalive_requests in nginx "
         "(in ingress-nginx: keep-alive-requests; before 1.19.7: http2_max_requests).", ends=[ends("goaway")],
         confirmed=True),
     setting("nginx-max-concurrent-streams", "http2_max_concurrent_streams", "streams", "128",
-        "Raise http2_max_concurrent_streams in nginx, or spread long streams over more connections.",
-        ends=[ends("rst_stream", code="REFUSED_STREAM")]),
+        "Raise http2_max_concurrent_streams in nginx (in ingress-nginx: http2-max-concurrent-streams), or spread long "
+        "streams over more connections.", ends=[ends("rst_stream", code="REFUSED_STREAM")]),
+    setting("nginx-max-headers", "max_headers", "other", "1000",
+        "Since 1.29.8, nginx answers 400 to a request with more headers than this. Send fewer, or raise max_headers."),
+    setting("nginx-body-preread-size", "http2_body_preread_size", "other", "64KiB",
+        "If it is below the default, nginx refuses calls that come before the client has acknowledged its SETTINGS. "
+        "Keep the client's retries on, or go back to the default."),
+    setting("nginx-max-conns", "max_conns", "other", "off",
+        "When every server of an `upstream` block has this many calls open, nginx answers 502, and logs `no live "
+        "upstreams`. Raise max_conns on the server lines."),
     setting("nginx-worker-connections", "worker_connections", "connections", "512",
-        "Raise worker_connections and worker_rlimit_nofile in nginx (in ingress-nginx: max-worker-connections). Each "
-        "open call takes a connection to the server as well.", ends=[ends("http", http=[500])],
+        "Raise worker_connections and worker_rlimit_nofile in nginx (in ingress-nginx: max-worker-connections, "
+        "16384). Each open call takes a connection to the server as well.", ends=[ends("http", http=[500])],
         check=f"{_LOG} `worker_connections are not enough`"),
     _LIMIT_REQ, _LIMIT_CONN, _BUFFER,
 ]
@@ -193,7 +210,8 @@ _ANSWERS: list[Row] = [
             rival(failing.LOGIN, "the login itself is wrong", "read the server's log")]),
     Cause("nginx-drops-dots", failing.LOGIN,
         "nginx drops metadata whose name has a dot, and this call has some. If the login is in it, use hyphens, or set "
-        "`ignore_invalid_headers off`.", severity="warning", confirmed=True,
+        "`ignore_invalid_headers off` (in ingress-nginx: ignore-invalid-headers).",
+        severity="warning", confirmed=True,
         when=ends(product="nginx", also=lambda call: any(b"." in name for name in call.header_names)
             and not any(b"_" in name for name in call.header_names)), rivals=[
             rival("nginx-drops-dots", "nginx dropped the metadata with the login", "make the call without nginx"),
@@ -203,7 +221,8 @@ PRODUCT = Product("nginx", header="nginx", rank=20, rows=[*_TIMERS, *_LIMITS, *_
     settings=lambda own: list(own) == _OPENING and own[codes.MAX_FRAME_SIZE] == 16_777_215,
     hints={
         "accept-proxy": "nginx: proxy_protocol on the listen line",
-        "access-rules": "nginx: allow, deny, auth_basic and auth_request, or whitelist-source-range in ingress-nginx",
+        "access-rules": "nginx: allow, deny, auth_basic and auth_request, or allowlist-source-range (earlier "
+            "whitelist-source-range) in ingress-nginx",
         "backend-tls": "nginx: grpcs:// or grpc:// in grpc_pass, and grpc_ssl_certificate if the server wants one; "
             "ingress-nginx: backend-protocol GRPCS or GRPC",
         "calls-per-connection": "nginx: keepalive_requests or keepalive_time",

@@ -105,6 +105,8 @@ class Makers(NamedTuple):
     # If it is neither: the products whose SETTINGS look like its own.
     suspects: tuple[str, ...] = ()
     client: str = ""
+    # The product that the hop may just as well be.
+    double: str = ""
 
 
 class SeenLink(Seen, frozen=True):
@@ -146,7 +148,8 @@ class SeenLink(Seen, frozen=True):
         if sender != "upstream":
             return "the client" if sender == "client" else "h2scope"
         named = self.product.lower() in f"{self.upstream.software} {self.upstream.via}".lower()
-        product = self.product and f" ({self.product}{'' if named else ', by its SETTINGS'})"
+        either = " or ".join(filter(None, (self.product, self.makers.double)))
+        product = either and f" ({either}{'' if named else ', by its SETTINGS'})"
         return f"the upstream {self.listener.upstream}{product}"
 
     @property

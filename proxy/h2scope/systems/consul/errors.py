@@ -44,7 +44,8 @@ CLUSTER = [
         "this agent knows a server, but cannot connect to it",
         f"Check the server's advertise_addr, any firewall, and both sides' TLS settings. {_PROBE_RPC}."),
     _error("rpc-cut", ["rpc error making call: EOF", "failed to decode response: EOF",
-        "rpc error making call: stream closed", "rpc error making call: session shutdown"],
+        "rpc error making call: stream closed", "rpc error making call: session shutdown",
+        "rpc error getting client: failed to start stream"],
         "the agent's connection to a server ended under the call",
         f"Find out why the server hung up. {_PROBE_RPC}.", rivals=[
             rival("consul-rpc-cut", "the server restarted, or the network dropped the connection", _SERVER_LOG),
@@ -93,9 +94,10 @@ ACCESS = [
     _error("acl-bootstrapped", [f"{_DENIED}: ACL bootstrap no longer allowed", "ACL bootstrap no longer allowed"],
         "ACLs were bootstrapped before", "Use the management token from that time. If it is lost, follow Consul's "
         "procedure with the file acl-bootstrap-reset on the leader.", failing.LOGIN, confirmed=True),
-    _error("acl-not-ready", ["The ACL system is currently in legacy mode", "ACL system must be bootstrapped"],
-        "the ACL system is not ready", "Check that every server has acl.enabled and the same primary_datacenter, wait "
-        "for a leader, and run `consul acl bootstrap` if that was never done."),
+    _error("acl-not-ready", ["The ACL system is currently in legacy mode"], "the ACL system is not ready",
+        "Check that every server has acl.enabled and the same primary_datacenter, and wait for a leader."),
+    _error("acl-not-bootstrapped", ["ACL system must be bootstrapped"], "ACLs are on, but were never bootstrapped",
+        "If the cluster has only just started, retry. Otherwise run `consul acl bootstrap`.", failing.LOGIN),
     _error("endpoint-blocked", ["Endpoint is blocked by agent configuration"], "the agent blocks this path",
         "Take it out of http_config.block_endpoints, or ask another agent.", severity="warning", confirmed=True),
     _error("writes-restricted", ["Access is restricted"], "the agent takes no writes from this address",
@@ -180,6 +182,9 @@ REQUESTS = [
 MESH = [
     _error("connect-off", ["Connect must be enabled"], "the service mesh is off",
         "Set connect.enabled = true on the servers, and restart them.", severity="warning", confirmed=True),
+    _error("ca-not-ready", ["CA is uninitialized and unable to sign certificates yet"],
+        "the leader has not set up the mesh's CA",
+        "If it lasts beyond an election, read the leader's log, and check connect.ca_provider and connect.ca_config."),
     _error("peering-off", ["peering must be enabled"], "cluster peering is off",
         "Set peering.enabled = true on the servers, and restart them.", severity="warning"),
     _error("protocol-mismatch", ["does not permit advanced routing or splitting", "uses inconsistent protocols"],
