@@ -55,6 +55,17 @@ ROWS = [
         "The HTTPS port closes a connection that has not finished its handshake in this time."),
     setting("consul-rpc-handshake-timeout", "limits.rpc_handshake_timeout", "other", "5s",
         "The RPC port closes a connection that has not sent its type byte and finished TLS in this time."),
+    setting("consul-http-timeouts", "http_config.read_timeout and write_timeout", "other", "15m",
+        "Newer agents cut a request that lasts this long, and at first the default was 30s. Keep both above the "
+        "longest blocking query."),
+    setting("consul-http-idle-timeouts", "http_config.read_header_timeout and idle_timeout", "other", "10s and 120s",
+        "Newer agents close a connection whose headers take this long, or that has no request for this long."),
+    setting("consul-grpc-keepalive", "performance.grpc_keepalive_timeout", "other", "20s",
+        "The gRPC port PINGs a client that was quiet for grpc_keepalive_interval (30s), and closes the connection if "
+        "no answer comes in this time."),
+    setting("consul-grpc-limits", "limits of the gRPC port", "other", "2048 streams, 50MiB, 15s",
+        "The gRPC port takes this many calls on a connection, requests of this size, and PINGs this far apart. No "
+        "setting changes them, so keep the client within them."),
     setting("consul-max-header-bytes", "http_config.max_header_bytes", "request-headers", "1MiB",
         "Send smaller headers, or raise http_config.max_header_bytes.", ends=[ends("http", http=[431])]),
     setting("consul-session-ttl-min", "session_ttl_min", "other", "10s", "A session with a shorter TTL is refused."),
