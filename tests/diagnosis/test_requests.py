@@ -213,3 +213,12 @@ def test_a_clients_answer_to_a_drain_is_not_a_dropped_stream():
     scene.wait(0.1)
     wire.close("upstream")
     assert [finding.cause for finding in scene.findings()] == ["restart-or-reload"]
+
+
+@pytest.mark.parametrize(("code", "causes"), [(codes.ENHANCE_YOUR_CALM, ["response-over-lowered-limit"]), (CANCEL, [])])
+def test_a_response_that_the_client_turns_down_after_its_trailers(code, causes):
+    scene = Scene()
+    call = scene.dial().start(ADD).ask({}, end=True).answer(bytes(2000))
+    call.finish()
+    call.reset("client", code)
+    assert [finding.cause for finding in scene.findings()] == causes

@@ -181,8 +181,18 @@ class Calls:
     def reset(self, stream_id: int, by: Sender, code: int, now: float, rule: str | None) -> None:
         if stream_id in self._open:
             self.end(self._open[stream_id], "rst_stream", by, now, code, rule)
-        elif stream_id in self._lingering:
+            return
+        if stream_id in self._lingering:
             self._remember(self._lingering.pop(stream_id))
+        stream = self.find(stream_id) if by == "client" and code == codes.ENHANCE_YOUR_CALM else None
+        if stream is not None and stream.status == codes.OK:
+            # The client turns down a response that had already passed in full.
+            link = self._link
+            ending = outcomes.ending_of(
+                link, self.interpreter.library_of(link), stream, "rst_stream", by, code, rule, now
+            )
+            frozen = freeze_link(self.interpreter, link)
+            self._scope.observe(freeze_call(Ended, link, frozen, stream, now, (), ending=ending))
 
     def report_reset(
         self, stream_id: int, by: Sender, code: int, now: float, rule: str | None, to: Side | None, tidying: bool

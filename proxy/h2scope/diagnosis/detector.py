@@ -157,7 +157,8 @@ class Desk:
         verdict, link = cause.tell(subject), getattr(subject, "link", None)
         if cause.measures and link is not None:
             readings = readings_of(subject, *cause.measures) if isinstance(subject, AboutCall) else {}
-            if verdict.confidence != "certain" and self._has_passed(link, readings):
+            # Each client has limits of its own.
+            if verdict.confidence != "certain" and not cause.in_client and self._has_passed(link, readings):
                 return None
             bounds = pinning.around(dict.fromkeys(cause.measures, -1.0) | readings)
             verdict = self.pin(verdict, link, subject, bounds)
