@@ -219,7 +219,8 @@ class Calls:
         debug = sent.debug or (before.debug if before is not None and before.code == sent.code else "")
         link.peer(side).goaway = structs.replace(sent, debug=debug)
         frozen = freeze_link(self.interpreter, link)
-        request = (self._flaws(link.streams.get(link.last_stream_id)), self._largest_head(now))
+        latest = link.streams.get(link.last_stream_id)
+        request = (self._flaws(latest), self._largest_head(latest, now))
         self._scope.observe(WentAway(side, sent, event.routine, *request, at=now, place=link.place(), link=frozen))
         for stream in refused:
             self.end(stream, "goaway", event.from_, now, sent.code, sent.rule, frozen)
@@ -268,12 +269,14 @@ class Calls:
         head = self._heads[stream.id % _KEPT_IDS]
         return () if head is None else flaws_of(head.fields, stream.grpc)
 
-    def _largest_head(self, now: float) -> int:
+    def _largest_head(self, latest: Stream | None, now: float) -> int:
         """The size of the largest header block that the client sent just before, and that got no answer."""
         sizes: dict[int, int] = {}
         for stream, kind, _, length, origin, at in self._link.frames.headers():
             if kind in (frames.HEADERS, frames.CONTINUATION) and abs(now - at) < 1:
                 sizes[stream] = sizes.get(stream, 0) + length if origin == FROM_CLIENT else 0
+        if latest is not None and sizes.get(latest.id):
+            sizes[latest.id] = latest.request.header_bytes
         return max(sizes.values(), default=0)
 
     def _finish(self, stream: Stream, now: float, rule: str | None) -> None:

@@ -156,7 +156,8 @@ class Desk:
             return None
         verdict, link = cause.tell(subject), getattr(subject, "link", None)
         if cause.measures and link is not None:
-            readings = readings_of(subject, *cause.measures) if isinstance(subject, AboutCall) else {}
+            known = readings_of(subject) if isinstance(subject, AboutCall) else getattr(subject, "readings", {})
+            readings = {name: known[name] for name in cause.measures if name in known}
             # Each client has limits of its own.
             if verdict.confidence != "certain" and not cause.in_client and self._has_passed(link, readings):
                 return None

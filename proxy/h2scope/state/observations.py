@@ -265,7 +265,7 @@ class WentAway(AboutLink, frozen=True):
     side: Side
     sent: SentGoaway
     routine: bool
-    # Of the client's latest request; and the size on the wire of the largest one that had just gone unanswered.
+    # Of the client's latest request; and the size of the largest one that had just gone unanswered.
     flaws: Sequence[Flaw]
     largest_head: int
 

@@ -39,6 +39,10 @@ class Dismissal:
         return f" every {format_duration(round(gaps[len(gaps) // 2], 2))}" if gaps else ""
 
     @property
+    def readings(self) -> dict[str, float]:
+        return {"request-headers": self.largest_head}
+
+    @property
     def aside(self) -> str:
         return self.pace and f": the client sends them{self.pace}"
 
@@ -117,7 +121,7 @@ ROWS = [
         "Shrink the metadata (often a token), or raise the proxy's buffer ({header-buffer}).",
         when=Sign(Dismissal, lambda seen: seen.by == "upstream" and seen.largest_head >= LARGE_HEADERS),
         summary="{sender} ended the whole connection on getting {largest_head:size} of request headers",
-        evidence=["that is their size on the wire"], measures=["request-headers"]),
+        measures=["request-headers"]),
     Cause("too-many-resets", CONNECTION_CUT,
         "A flood guard was tripped, perhaps by honest cancels. Cancel less often, or raise the limit ({reset-budget}).",
         when=Sign(Dismissal, _over_resets), evidence=_reset_evidence, key="resets", measures=["resets"],
