@@ -45,6 +45,10 @@ def test_setting(start, service, case):
     assert finding.kind != "upstream-down"
 
 
+def test_path_that_no_handler_matches(start, service):
+    check(start(Caddy(f"/other {service.address}")), [do.refused], told("caddy-no-route", "matcher"))
+
+
 def test_server_that_cannot_be_dialed_is_no_timer_on_streams(start):
     caddy = start(Caddy(start(do.full_backlog()), **transport("dial_timeout")))
     assert check(caddy, [do.refused] * 2, told("caddy-dial-timeout", "cannot connect")).kind == "upstream-down"

@@ -11,7 +11,7 @@ from tests.support.cli import h2scope
 from tests.support.etcd_client import EtcdClient
 from tests.support.gateway_cases import check, left_open, told
 from tests.support.gateways import Envoy, typed
-from tests.support.grpc_service import SLOW, STATUS, Service
+from tests.support.grpc_service import ECHO, SLOW, STATUS, Service
 from tests.support.waiting import wait_until
 from tests.support.watched import fails
 
@@ -40,8 +40,21 @@ def long_error(client):
     fails(client.unary, STATUS, b"INTERNAL " + b"x" * 3000)
 
 
+def small_token(client):
+    client.unary(ECHO, b"hello", metadata=[("token", "!" * 100)])
+
+
+def many_entries(client):
+    do.refused(client, metadata=[(f"key-{number}", "1") for number in range(120)])
+
+
 # fmt: off
 CASES = {
+    "per-try timeout": ({"route": {"retry_policy": {"per_try_timeout": "1s"}}}, [do.slow_answer],
+        told("envoy-route-timeout", "per_try_timeout")),
+    "per-try idle timeout": ({"route": {"retry_policy": {"per_try_idle_timeout": "1s"}}}, [do.quiet_response] * 2,
+        left_open("envoy-route-timeout", "envoy-stream-idle-timeout", "envoy-max-stream-duration",
+            "envoy-per-try-idle-timeout", advice="per_try_idle_timeout")),
     "route timeout": ({"route": {"timeout": "1s"}}, [do.works, do.slow_answer],
         told("envoy-route-timeout", "route's `timeout`")),
     "route timeout of a busy response": ({"route": {"timeout": "1s"}}, [do.busy_response] * 2,
@@ -65,6 +78,18 @@ CASES = {
         told("envoy-request-buffer", "max_request_bytes")),
     "large headers": ({}, [do.works, do.with_metadata(63_000)],
         told("envoy-max-request-headers", "max_request_headers_kb")),
+    "lowered limit on headers": ({"manager": {"max_request_headers_kb": 2}}, [small_token, do.with_metadata(3000)] * 6,
+        told("envoy-max-request-headers", "max_request_headers_kb")),
+    "many headers": ({}, [do.works, many_entries] * 6,
+        left_open("envoy-max-headers-count", "envoy-max-request-headers", advice="max_headers_count")),
+    "maintenance": ({"runtime": {"upstream.maintenance_mode.server": 100}}, [do.refused],
+        told("envoy-drops-calls", "maintenance_mode")),
+    "basic auth": (with_filter("basic_auth.v3.BasicAuth", users={"inline_string": "user:{SHA}" + "A" * 27 + "="}),
+        [do.refused], told("envoy-basic-auth", "basic_auth")),
+    "API key": (with_filter("api_key_auth.v3.ApiKeyAuth", credentials=[{"key": "key", "client": "one"}],
+        key_sources=[{"header": "key"}]), [do.refused], told("envoy-api-key", "key_sources")),
+    "ext_proc": (with_filter("ext_proc.v3.ExternalProcessor", grpc_service={"envoy_grpc": {"cluster_name": "server"}}),
+        [do.refused], left_open("envoy-external-processor", "failing-calls", advice="message_timeout")),
     "large trailers": ({"protocol": common(max_response_headers_kb=1)}, [do.works, long_error],
         left_open("envoy-remote-reset", "envoy-max-response-headers", advice="max_response_headers_kb")),
     "underscore": ({"manager": common(headers_with_underscores_action="REJECT_REQUEST")},
@@ -117,6 +142,16 @@ def test_route_timeout_on_a_waiting_lock(start, etcd):
 
     envoy = start(Envoy(etcd.address, route={"timeout": "1s"}))
     check(envoy, [wait_for_lock], told("envoy-route-timeout", "route's `timeout`"))
+
+
+def test_lowered_limit_on_headers_stays_a_candidate_where_only_the_failures_have_a_token(start, through, service):
+    proxy, client = through(start(Envoy(service.address, manager={"max_request_headers_kb": 2})).address)
+    for step in [do.works, do.with_metadata(3000)] * 6:
+        step(client)
+    finding = proxy.expect(
+        "failing-calls", "max_request_headers_kb", cause="only-some-metadata", beside=["metadata-too-large"]
+    )
+    assert "envoy-max-request-headers" in [one.cause for one in finding.candidates]
 
 
 def test_http1_to_etcd(start, through, etcd):

@@ -41,6 +41,19 @@ def test_linkerd_is_known_by_its_error_header():
     assert finding.cause == "linkerd-connection-refused" and "(Linkerd)" in finding.summary
 
 
+@pytest.mark.parametrize(("window", "is_suspect"), [(65_535, True), (1 << 20, False)])
+def test_linkerd_is_suspected_by_its_window_and_other_servers_on_hyper_are_not(window, is_suspect):
+    makers = CATALOGUE.makers_of("", ((4, window), (5, 16384), (6, 16384)), "")
+    assert ("Linkerd" in makers.suspects) == is_suspect and not makers.hop
+
+
+def test_linkerds_timeout_after_the_response_began_is_a_candidate():
+    scene, text = Scene(), "unexpected error"
+    scene.dial().start(CALL).ask({}, end=True).finish(13, text, **{"l5d-proxy-error": text})
+    finding = scene.finding("failing-calls")
+    assert finding.confidence == "possible" and "linkerd-idle-timeout" in [one.cause for one in finding.candidates]
+
+
 def test_linkerds_fail_fast_on_plain_http_is_no_timer_on_streams():
     scene = Scene()
     wire = scene.dial()

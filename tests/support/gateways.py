@@ -78,6 +78,7 @@ class Traefik(Hop):
     """`Traefik(etcd.address, "transport.respondingTimeouts.readTimeout=1s")`: `options` are the entry point's.
 
     `transport` is the serversTransport, and `middlewares` are applied in order. With no upstream the service is empty.
+    With `tls` it serves its default certificate.
     """
 
     def __init__(
@@ -88,6 +89,7 @@ class Traefik(Hop):
         rule: str = "PathPrefix(`/`)",
         middlewares: tuple[Config, ...] = (),
         transport: Config | None = None,
+        tls: bool = False,
     ) -> None:
         program = programs.find("traefik")
         super().__init__()
@@ -95,7 +97,8 @@ class Traefik(Hop):
         servers = [{"url": f"{scheme}://{upstream}"}] if upstream else []
         http = {
             "routers": {
-                "server": {"rule": rule, "service": "server", "middlewares": list(named)},
+                "server": {"rule": rule, "service": "server", "middlewares": list(named)}
+                | ({"tls": {}} if tls else {}),
                 "ready": {"rule": "Path(`/ready`)", "service": "noop@internal", "priority": 1000},
             },
             "services": {"server": {"loadBalancer": {"servers": servers, "serversTransport": "own"}}},

@@ -9,8 +9,7 @@ from typing import Any
 
 from h2scope.catalogue import Product
 from h2scope.diagnosis import symptoms
-from h2scope.diagnosis.calls import failing, timeouts
-from h2scope.diagnosis.calls.goaways import dismisses
+from h2scope.diagnosis.calls import failing, sizes, timeouts
 from h2scope.diagnosis.cause import Cause, rival
 from h2scope.diagnosis.facts import ProbeFacts
 from h2scope.diagnosis.reaching import BACKEND_DOWN
@@ -27,6 +26,7 @@ _ORDER = [
 ]
 _NO_ANSWER = "upstream connect error or disconnect/reset before headers"
 _NO_ENDPOINT = "no healthy upstream"
+_MOST_HEADERS = 100
 
 
 def _opens_like_envoy(settings: Mapping[int, int]) -> bool:
@@ -68,6 +68,11 @@ def _is_turned_away(call: Failed) -> bool:
     return not call.ending.answered and call.age < 1
 
 
+def _has_many_headers(call: Failed) -> bool:
+    """The limit on their number may have been raised, so the one on their size stays a candidate."""
+    return _is_turned_away(call) and len(call.header_names) > _MOST_HEADERS
+
+
 def _answered_probe(facts: ProbeFacts) -> bool:
     """The running proxy leaves this to the clients' calls, which are allowed the time that a restart takes."""
     message = facts.grpc.message if facts.grpc and facts.unavailable and not facts.by_proxy else ""
@@ -82,9 +87,10 @@ _CLUSTER_H2 = "http2_protocol_options on the cluster (Istio: a port named grpc, 
 
 # fmt: off
 _TIMERS = [
-    setting("envoy-route-timeout", "route timeout", "age", "15s",
+    setting("envoy-route-timeout", "route timeout (or per-try timeout)", "age", "15s",
         "Set the route's `timeout` to 0s in Envoy, or raise it (Istio: the VirtualService's timeout). It runs from the "
-        "end of the request, however busy the response is. A retry policy's per_try_timeout gives the same words.",
+        "end of the request, however busy the response is. Until the response begins, the retry_policy's "
+        "per_try_timeout (Istio: retries.perTryTimeout) and per_try_idle_timeout give the same words.",
         says=[ends(saying=["upstream request timeout"], also=_is_early)],
         ends=_resets(lambda call: call.request.ended), confirmed=True),
     setting("envoy-stream-idle-timeout", "stream_idle_timeout", "idle", "5m",
@@ -104,9 +110,13 @@ _TIMERS = [
     setting("envoy-request-headers-timeout", "request_headers_timeout", "other", "off",
         "Raise request_headers_timeout in Envoy's connection manager, or find what delays the client's headers.",
         says=[_replies("request header timeout")]),
-    setting("envoy-per-try-timeout", "per_try_timeout and per_try_idle_timeout", "other", "off",
-        "Raise or remove them in the route's retry_policy in Envoy (Istio: retries.perTryTimeout). On the wire they "
-        "look like the route's timeout and stream_idle_timeout."),
+    setting("envoy-per-try-idle-timeout", "per_try_idle_timeout", "response", "off",
+        "Raise or remove per_try_idle_timeout in the route's retry_policy in Envoy. It runs from the end of the "
+        "request, and each part of the response starts it again.",
+        ends=_resets(lambda call: call.request.ended), confirmed=True),
+    setting("envoy-stream-flush-timeout", "stream_flush_timeout", "other", "that of stream_idle_timeout",
+        "Envoy has the whole response, and the client grants no window for the rest of it. Have the client read on, or "
+        "raise stream_flush_timeout in Envoy's connection manager."),
     setting("envoy-idle-timeout", "idle_timeout", "connection-idle", "1h",
         "Raise idle_timeout in Envoy's common_http_protocol_options. It closes only a connection with no open call, so "
         "keep the client's retries on.", ends=[ends("goaway")]),
@@ -133,19 +143,20 @@ _LIMITS = [
         "A filter in Envoy holds the whole request back. Raise the buffer filter's max_request_bytes or the listener's "
         "per_connection_buffer_limit_bytes, and turn buffering off for streams.",
         says=[_replies("Payload Too Large")], confirmed=True),
-    setting("envoy-retry-buffer", "per_request_buffer_limit_bytes", "request-message", "1MiB",
+    setting("envoy-retry-buffer", "request_body_buffer_limit", "request-message", "1MiB",
         "Envoy could not keep the request for a retry. Find why the first try failed, and raise the route's "
-        "per_request_buffer_limit_bytes or turn its retries off.",
+        "request_body_buffer_limit (in older releases, per_request_buffer_limit_bytes) or turn its retries off.",
         says=[said("exceeded request buffer limit while retrying upstream")]),
-    setting("envoy-max-request-headers", "max_request_headers_kb", "request-headers", "60KiB",
-        "Shrink the metadata (often a token), or raise max_request_headers_kb in Envoy's connection manager.",
-        ends=[*_resets(_is_turned_away), ends(http=[431])], confirmed=True),
     setting("envoy-max-headers-count", "max_headers_count", "other", "100",
         "Send fewer metadata entries, or raise max_headers_count in Envoy's common_http_protocol_options.",
-        ends=_resets(_is_turned_away)),
+        says=_resets(_has_many_headers), ends=_resets(_is_turned_away), parent=sizes.METADATA_TOO_LARGE,
+        confirmed=True),
+    setting("envoy-max-request-headers", "max_request_headers_kb", "request-headers", "60KiB",
+        "Shrink the metadata (often a token), or raise max_request_headers_kb in Envoy's connection manager.",
+        ends=[*_resets(_is_turned_away), ends(http=[431])], says=_resets(_has_many_headers), confirmed=True),
     setting("envoy-max-response-headers", "max_response_headers_kb", "response-headers", "60KiB",
         "Shorten the server's error text or trailers, or raise max_response_headers_kb in the cluster's "
-        "common_http_protocol_options in Envoy.", ends=[said("reset reason: remote reset")]),
+        "common_http_protocol_options in Envoy.", ends=[said("reset reason: remote reset")], confirmed=True),
     setting("envoy-max-concurrent-streams", "max_concurrent_streams", "streams", "1024",
         "Raise max_concurrent_streams in the http2_protocol_options of Envoy's connection manager, or spread long "
         "streams over more connections.", ends=[ends("rst_stream", code="REFUSED_STREAM")]),
@@ -153,8 +164,14 @@ _LIMITS = [
         "Refused calls never ran, so keep the client's retries on. To make it rarer, raise max_requests_per_connection "
         "in Envoy's common_http_protocol_options.", ends=[ends("goaway")], severity="info"),
     setting("envoy-premature-resets", "overload.premature_reset_total_stream_count", "resets", "500",
-        "Envoy closes a connection on which most calls are cancelled within a second. Cancel less often, or raise this "
-        "runtime key.", ends=[ends("cut"), dismisses("ENHANCE_YOUR_CALM")]),
+        "Envoy closes a connection on which most calls are cancelled within a second, before any answer. Cancel less "
+        "often, or raise this runtime key.", ends=[ends("cut")]),
+    setting("envoy-connection-limit", "limit on connections", "connections", "off",
+        "Share connections, or raise max_connections in Envoy's connection_limit filter, or "
+        "max_active_downstream_connections in its overload_manager.", ends=[ends("cut")]),
+    setting("envoy-max-outbound-frames", "max_outbound_frames", "other", "10000",
+        "Envoy closes a connection on which this many frames wait to be sent. Find why the client does not read, or "
+        "raise max_outbound_frames in Envoy's http2_protocol_options."),
 ]
 
 _UNANSWERED = Cause("envoy-no-backend", failing.FAILING_CALLS,
@@ -201,7 +218,7 @@ _BACKENDS = [
         when=said("Secret is not supplied by SDS"), means=f"{_ITS_OWN}; it has not been given its certificate"),
     Cause("envoy-connect-timeout", _UNANSWERED,
         "Check the address in Envoy's cluster, and for a firewall that drops packets. If the server is only slow to "
-        "accept, raise the cluster's connect_timeout, by default 5s (Istio: connectTimeout).",
+        "accept, raise the cluster's connect_timeout, by default 5s (Istio: connectTimeout, 10s).",
         when=said("reset reason: connection timeout"), means=f"{_ITS_OWN}; connecting to the server timed out",
         confirmed=True),
     Cause("envoy-connection-termination", _UNANSWERED,
@@ -277,6 +294,18 @@ _REFUSALS = [
         "jwt_authn filter (Istio: the RequestAuthentication).", means=f"{_ITS_OWN}; it checks tokens", confirmed=True,
         when=_begins("Jwt is ", "Jwt not yet valid", "Jwt issuer is not configured", "Jwt verification fails",
             "Jwt header ", "Jwt payload ", "Jwt signature ", "Audiences in Jwt", "Jwks doesn't have key")),
+    Cause("envoy-basic-auth", failing.LOGIN,
+        "Send `authorization: Basic …` for one of the users of Envoy's basic_auth filter, or turn that filter off for "
+        "this route.", when=_begins("User authentication failed. "), means=f"{_ITS_OWN}; it checks passwords",
+        confirmed=True),
+    Cause("envoy-api-key", failing.LOGIN,
+        "Send one of the credentials of Envoy's api_key_auth filter, in the header that its key_sources name.",
+        when=_replies("Client authentication failed."), means=f"{_ITS_OWN}; it checks API keys", confirmed=True),
+    Cause("envoy-external-processor", failing.FAILING_CALLS,
+        "If Envoy has an ext_proc filter, check that its service is up and answers within message_timeout, by default "
+        "200ms. Otherwise read the server's log.", when=_wordless("UNKNOWN"), confirmed=True, rivals=[
+            rival("envoy-external-processor", "a filter of Envoy's failed, such as ext_proc", _FLAGS),
+            rival(failing.FAILING_CALLS, "the server gave this answer", "make the call without Envoy")]),
     Cause("envoy-jwks-unavailable", failing.LOGIN,
         "The token may be good. Check that Envoy can reach the remote_jwks of its jwt_authn filter (Istio: jwksUri).",
         when=said("Jwks remote fetch is failed", "Jwks doesn't have any valid public key"), severity="warning",
@@ -291,7 +320,7 @@ _REFUSALS = [
     Cause("envoy-drops-calls", failing.FAILING_CALLS,
         "Clear drop_overloads in the endpoints of Envoy's cluster, or the runtime key upstream.maintenance_mode.",
         when=_replies("drop overload", "unconditional drop overload", "maintenance mode"), severity="warning",
-        means=f"{_ITS_OWN}; it was told to drop calls to this cluster"),
+        means=f"{_ITS_OWN}; it was told to drop calls to this cluster", confirmed=True),
     Cause("envoy-response-buffer", failing.FAILING_CALLS,
         "If a filter in Envoy holds responses back, raise the listener's per_connection_buffer_limit_bytes.",
         when=_replies("Internal Server Error"), rivals=[

@@ -1,4 +1,7 @@
-"""Traefik. It sends no header of its own, and its SETTINGS are those of any server built on Go's net/http."""
+"""Traefik. It sends no header of its own, and its SETTINGS are those of any server built on Go's net/http.
+
+Only its default certificate gives it away, and no call gets past that. So its settings are never more than candidates.
+"""
 
 from collections.abc import Callable, Mapping
 
@@ -88,7 +91,16 @@ PRODUCT = Product("Traefik", header="traefik", resembles=_opens_like_go, rank=90
             "routes: it holds streams back.", ends=[ends("http", http=[413])], confirmed=True),
         setting("traefik-max-response-body", "buffering.maxResponseBodyBytes", "response-message", "off",
             "Raise maxResponseBodyBytes in Traefik's buffering middleware, or take that middleware off gRPC routes.",
-            ends=[ends("http", http=[500])]),
+            ends=[ends("http", http=[500])], confirmed=True),
+        setting("traefik-circuit-breaker", "circuitBreaker middleware", "other", "off",
+            "Traefik answers 503 for a while once the expression of its circuitBreaker middleware has matched. Find "
+            "the errors or the delays that tripped it, or loosen the expression.", ends=[ends("http", http=[503])]),
+        setting("traefik-health-check", "healthCheck", "other", "off",
+            "Traefik answers 503 `no available server` while the service has no server, or none that passes its "
+            "healthCheck. A gRPC server needs `mode: grpc` there.", ends=[ends("http", http=[503])]),
+        setting("traefik-underscore-headers", "http.underscoreHeadersStrategy", "other", "keep",
+            "Use hyphens in the names of metadata, or set http.underscoreHeadersStrategy to keep on Traefik's entry "
+            "point.", ends=[ends("http", http=[400], also=lambda call: b"_" in b"".join(call.header_names))]),
         # It is only suspected, so these keep its name for their candidates.
         Cause("no-route-for-call", NOT_GRPC,
             "If the upstream is a proxy, give it a route for this authority and path, and have it speak HTTP/2 to the "
@@ -107,6 +119,10 @@ PRODUCT = Product("Traefik", header="traefik", resembles=_opens_like_go, rank=90
                 rival("traefik-max-response-body", "the response is over the limit of Traefik's buffering middleware",
                     "see whether only large responses fail, and look up maxResponseBodyBytes"),
                 _NO_PROXY]),
+        Cause("tls-options-differ", NOT_GRPC, "Make the TLS server name equal to the call's authority.",
+            when=_answers(421), summary=_IN_HTTP, evidence=_GO, key="421", confidence="possible", rivals=[
+                rival("tls-options-differ", "Traefik has other TLS options for the server name than for the authority",
+                    "compare the tls.options of the routers for the two names"), _NO_PROXY]),
         Cause("middleware-limits-calls", failing.SHEDDING,
             "Call less often and keep fewer calls open, or raise the upstream's limit. Every open stream counts.",
             when=_answers(429), summary=_IN_HTTP, evidence=_GO, key="429", severity="warning", confidence="possible",

@@ -91,6 +91,9 @@ def by_contrast(desk: Desk, verdict: Verdict, call: Failed, comparison: Comparis
     lead, *others = comparison.separators
     is_likely = comparison.is_clear and not others
     candidates = [_cause_of(one).as_rival(one.words) for one in comparison.separators]
+    # A large token is both a name and a size. The limit on the size must not drop out because the name comes first.
+    limits = [own for one in others for own in desk.settings(call.link, call, one.bounds or ()) if own.ends]
+    candidates += [pinning.as_candidate(desk.rows, own) for own in list(dict.fromkeys(limits))[:_MOST_SETTINGS]]
     if not comparison.is_clear:
         candidates.append(rival(verdict.cause, "that is chance", "see whether it holds as more calls are made"))
     summary = verdict.summary.removesuffix(".").removesuffix("; the cause is open")
