@@ -1,8 +1,11 @@
 """Traefik's rows, against the real program. It never gives its name, so its settings are only candidates."""
 
+import json
+
 import pytest
 
 from tests.support import gateway_cases as do
+from tests.support.cli import h2scope
 from tests.support.etcd import Etcd
 from tests.support.etcd_client import EtcdClient
 from tests.support.gateway_cases import check, left_open
@@ -72,6 +75,16 @@ def test_forwarding_timeouts(start, certs):
         transport = {"rootCAs": [str(certs.server.ca)], "forwardingTimeouts": {timer: "1s"}}
         traefik = start(Traefik(upstream, scheme="https", transport=transport))
         check(traefik, [do.slow_answer], expected._replace(advice=timer))
+
+
+def test_its_default_certificate_is_not_one_to_trust(start, watch, service):
+    address = start(Traefik(service.address, tls=True)).address
+    (probed,) = json.loads(h2scope("probe", "--json", f"https://{address}").stdout)["findings"]
+    assert probed["cause"] == "traefik-default-certificate"
+
+    proxy = watch(f"https://{address}")
+    do.refused(start(EtcdClient(proxy.address)))
+    assert "--cacert" not in proxy.expect("cert-untrusted", "certResolver", cause=probed["cause"]).advice
 
 
 @pytest.mark.parametrize("version", ["", "3.5"])

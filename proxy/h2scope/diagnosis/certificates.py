@@ -1,10 +1,13 @@
 """Why a certificate was turned down."""
 
 import ipaddress
+from dataclasses import replace
 
 from h2scope.diagnosis.cause import Cause, Verdict
+from h2scope.diagnosis.rows import Rows
 from h2scope.diagnosis.tls import (
     CERT_EXPIRED,
+    CERT_UNTRUSTED,
     NO_OWN_CERT,
     OWN_CERT_REJECTED,
     OWN_CERT_UNTRUSTED,
@@ -74,6 +77,14 @@ def unverified(tls: TlsFacts, server: str, name: str, at: float) -> Verdict:
     if wrong_name:
         evidence.append(f"besides, it is not valid for {name}")
     return cause.seen(f"the certificate of {server} {problem}", evidence, "certain", key="upstream")
+
+
+def as_placeholder(rows: Rows, verdict: Verdict, certificate: Certificate | None) -> Verdict:
+    """Some proxies make up a certificate for a name that they have none for. To trust that one would mend nothing."""
+    cause = rows.closest(CERT_UNTRUSTED, certificate)[0]
+    if cause is CERT_UNTRUSTED or verdict.confidence == "possible":
+        return verdict
+    return replace(verdict, cause=cause, summary=f"{verdict.summary.removesuffix('.')}: {cause.means}.")
 
 
 def own_certificate_refused(tls: TlsFacts, server: str, has_one: bool, own: Certificate | None, at: float) -> Verdict:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from h2scope.diagnosis import probing
 from h2scope.diagnosis.cause import Verdict, rival
 from h2scope.diagnosis.certificates import (
+    as_placeholder,
     certificate_lines,
     own_certificate_refused,
     refuses_client_certificate,
@@ -52,7 +53,7 @@ def judge(facts: ProbeFacts, desk: Desk) -> list[Verdict]:
     # Told nothing, the probe takes the port as it is, provided that it can verify it.
     verified = facts.handshake is not None and facts.handshake.verified and not facts.handshake.also_plaintext
     uses_tls = verified if facts.wants_tls is None else facts.wants_tls
-    if problem := judge_port(facts, uses_tls, "the probe", facts.target) or _judge_tls(facts):
+    if problem := judge_port(facts, uses_tls, "the probe", facts.target) or _judge_tls(facts, desk):
         verdicts = [problem]
     else:
         verdicts = [*_judge_login(facts), *_judge_alpn(facts)]
@@ -111,12 +112,12 @@ def judge_alert(tls: TlsFacts, client: str, server: str) -> Verdict:
     return HANDSHAKE_FAILED.seen(summary, evidence, key=tls.alert or "")
 
 
-def _judge_tls(facts: ProbeFacts) -> Verdict | None:
+def _judge_tls(facts: ProbeFacts, desk: Desk) -> Verdict | None:
     if facts.handshake is None or not facts.speaks_tls or facts.handshake.also_plaintext:
         return None
     tls, own = facts.handshake.tls, facts.own_certificate
     if tls.verify_code is not None:
-        return unverified(tls, facts.target, facts.expected_name, facts.at)
+        return as_placeholder(desk.rows, unverified(tls, facts.target, facts.expected_name, facts.at), tls.certificate)
     if refuses_client_certificate(tls):
         return own_certificate_refused(tls, facts.target, own is not None, own, facts.at)
     if tls.alert is not None:

@@ -60,7 +60,7 @@ CERT_UNTRUSTED = Kind("cert-untrusted", "error",
     "The issuer is not trusted, the chain is incomplete, or the usage `serverAuth` is missing. If the client finishes "
     "the handshake and leaves, and the dates and names are right, this is only `info`: a health check looks the same.",
     "Give the client the CA that issued this certificate ({client-ca}), and have the server send its intermediate "
-    "certificates too.")
+    "certificates too.", refinable=True)
 OWN_CERT_UNTRUSTED = Cause("cacert-lacks-issuer", CERT_UNTRUSTED,
     "Give --cacert the CA that issued this certificate, and have the server send its intermediate certificates too.")
 WRONG_USAGE = Cause("no-server-usage", CERT_UNTRUSTED,

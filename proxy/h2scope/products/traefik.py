@@ -12,6 +12,8 @@ from h2scope.diagnosis.cause import Cause, rival
 from h2scope.diagnosis.reaching import BACKEND_DOWN, NOT_GRPC
 from h2scope.diagnosis.settings import setting
 from h2scope.diagnosis.signs import Sign, ends
+from h2scope.diagnosis.tls import CERT_UNTRUSTED
+from h2scope.events import Certificate
 from h2scope.state.observations import Failed
 from h2scope.wire import codes
 
@@ -101,6 +103,13 @@ PRODUCT = Product("Traefik", header="traefik", resembles=_opens_like_go, rank=90
         setting("traefik-underscore-headers", "http.underscoreHeadersStrategy", "other", "keep",
             "Use hyphens in the names of metadata, or set http.underscoreHeadersStrategy to keep on Traefik's entry "
             "point.", ends=[ends("http", http=[400], also=lambda call: b"_" in b"".join(call.header_names))]),
+        Cause("traefik-default-certificate", CERT_UNTRUSTED,
+            "Dial a name that Traefik has a certificate for; an IP address sends no name. Or give it one for this "
+            "name, in tls.certificates, by a certResolver or in the route's TLS secret. Do not trust this one: Traefik "
+            "makes it up anew when it starts.", confirmed=True,
+            when=Sign(Certificate, lambda shown: shown.subject == "CN=TRAEFIK DEFAULT CERT",
+                looks="the certificate `TRAEFIK DEFAULT CERT`"),
+            means="it is the one that Traefik shows when it has none for the name asked for"),
         # It is only suspected, so these keep its name for their candidates.
         Cause("no-route-for-call", NOT_GRPC,
             "If the upstream is a proxy, give it a route for this authority and path, and have it speak HTTP/2 to the "

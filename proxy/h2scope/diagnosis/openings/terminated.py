@@ -37,7 +37,9 @@ def explain_upstream_leg(case: Case) -> Verdict | None:
         if tls.certificate is None and facts and facts.handshake:
             tls = replace_record(tls, certificate=facts.handshake.tls.certificate)
         name = listener.server_name or listener.upstream.rpartition(":")[0].strip("[]")
-        return certificates.unverified(tls, case.server, facts.expected_name if facts else name, case.desk.unix_time())
+        name = facts.expected_name if facts else name
+        verdict = certificates.unverified(tls, case.server, name, case.desk.unix_time())
+        return certificates.as_placeholder(case.desk.rows, verdict, tls.certificate)
     if link.upstream.bytes:
         return _alpn_upstream(case, tls)
     if certificates.refuses_client_certificate(tls):
