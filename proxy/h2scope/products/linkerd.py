@@ -36,20 +36,21 @@ def _says(*texts: str) -> Sign[Failed]:
     return ends(by="upstream", saying=texts, product="Linkerd")
 
 
+_UNEXPECTED = ends(status=["INTERNAL"], saying=["unexpected error"], also=_is_unexpected)
+
 # fmt: off
 PRODUCT = Product("Linkerd", header="linkerd", resembles=_opens_like_linkerd,
     rows=[
         setting("linkerd-request-timeout", "timeout.linkerd.io/request", "age", "off",
             "Raise or remove the annotation timeout.linkerd.io/request, or the route's timeouts.request. It caps a "
-            "call's age, however busy the call is. Once the response has begun, it shows as `unexpected error`.",
+            "call's age, however busy the call is.", ends=[_UNEXPECTED],
             says=[said("response headers: request timeout: ")]),
         setting("linkerd-response-timeout", "timeout.linkerd.io/response", "age", "off",
             "Raise or remove the annotation timeout.linkerd.io/response. It caps the time until the response has "
-            "ended. Once the response has begun, it shows as `unexpected error`.",
-            says=[said("response headers: response stream timeout: ")]),
+            "ended.", ends=[_UNEXPECTED], says=[said("response headers: response stream timeout: ")]),
         setting("linkerd-idle-timeout", "timeout.linkerd.io/idle", "idle", "off",
             "Raise or remove the annotation timeout.linkerd.io/idle, or send messages more often than that "
-            "({heartbeat}). PINGs do not count. It shows as `unexpected error`."),
+            "({heartbeat}). PINGs do not count.", ends=[_UNEXPECTED]),
         setting("linkerd-retry-timeout", "retry.linkerd.io/timeout", "response", "off",
             "Raise or remove the annotation retry.linkerd.io/timeout, or find what makes the server slow.",
             says=[said("response headers: response header timeout: ")]),
@@ -119,7 +120,7 @@ PRODUCT = Product("Linkerd", header="linkerd", resembles=_opens_like_linkerd,
             means=f"{_ITS_OWN}; its multicluster gateway cannot pass the call on"),
         Cause("linkerd-unexpected-error", failing.FAILING_CALLS,
             "If the upstream is Linkerd, read the log of the linkerd-proxy container at both ends: it has the error "
-            "that it does not send.", when=ends(status=["INTERNAL"], saying=["unexpected error"], also=_is_unexpected),
+            "that it does not send.", when=_UNEXPECTED,
             means="Linkerd answers so for errors that it has no words for", rivals=[
                 rival("linkerd-unexpected-error", "Linkerd met an error, such as a route that it cannot use",
                     f"{_PROXY_LOG} for `Unexpected error`"),
