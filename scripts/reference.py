@@ -74,7 +74,8 @@ def settings():
                 f"`{one.option}`" + " in the client" * one.in_client,
                 _sentence(" or ".join(MEASURES[name].title for name in one.measures)),
                 one.default or "none",
-                "; ".join(filter(None, (sign.looks for sign in (*one.says, *one.ends)))) or "no ending of its own",
+                "; ".join(dict.fromkeys(sign.looks for sign in (*one.says, *one.ends) if sign.looks))
+                or "no ending of its own",
                 f"{_link(one)}. {_with_every_hint(one)}",
                 _source(one),
             )
