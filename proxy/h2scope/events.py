@@ -80,7 +80,7 @@ class TlsFacts(Record, kw_only=True):
     version: str | None = None
     # True once the proxy finished its handshake or, passing through, once it saw the ServerHello.
     negotiated: bool = False
-    # The peer's on a terminated leg; the server's when it passes through in clear (TLS 1.2).
+    # The peer's on a terminated leg, even if it did not verify; the server's when it passes through in clear (TLS 1.2).
     certificate: Certificate | None = None
     alert: str | None = None
     alert_value: int | None = None
@@ -93,6 +93,8 @@ class TlsFacts(Record, kw_only=True):
     turns: list[int] = []
     # Passing through: the versions in the client's hello. An older hello names only its newest.
     versions_offered: list[str] = []
+    # Passing through: the client's, which travels in clear before TLS 1.3. h2scope has not verified it.
+    client_certificate: Certificate | None = None
 
 
 class ListenerInfo(Record, kw_only=True):

@@ -24,6 +24,7 @@ def trickle(wire, side, data):
         (GET, "http1", [], "full"),
         (b"\x16\x03\x01\x02\x00", "tls", [], "tls-only"),
         (b"\x08" + frames.PREFACE, "consul-grpc", ["consul-08"], "full"),
+        (b"\x09" + frames.PREFACE, "consul-grpc", ["consul-09"], "full"),
         (b"\x03\x08" + frames.PREFACE, "consul-grpc", ["consul-03", "consul-08"], "full"),
         (b"\x03\x16\x03\x01", "consul-tls", ["consul-03"], "tls-only"),
         (b"\x04\x00\x01\x00\x01", "consul-yamux", ["consul-04"], "blind"),

@@ -137,7 +137,7 @@ def test_bad_certificate_on_our_own_listener(watch, certs, server, kind):
     identity, words = BAD_CERTIFICATES[kind]
     proxy = watch(server.address, **ends_tls(identity(certs)))
     etcdctl_fails(f"https://{proxy.address}", f"--cacert={certs.ca}")
-    proxy.expect(kind, words, "h2scope's listener")
+    proxy.expect(kind, words, "h2scope's listener", beside=["own-cert-expired"] * (kind == "cert-expired"))
 
 
 def test_client_without_a_certificate(watch, certs, mtls_etcd):

@@ -14,6 +14,7 @@ from tests.support.consul import Consul
 from tests.support.etcd import Etcd
 from tests.support.grpc_service import Service
 from tests.support.probing import outcome, probed
+from tests.support.protobuf import encode
 from tests.support.reflection import with_health
 from tests.support.waiting import wait_until
 
@@ -55,6 +56,33 @@ def test_etcd_user(etcd, tmp_path):
 
     report = probed(etcd.address, env={"H2SCOPE_ETCD_USER": f"root:not-{SECRET}"})
     assert outcome(report) == (1, {"etcd-login-refused"}, ["login"]) and SECRET not in report["text"]
+
+
+class CurrentEtcd(grpc.GenericRpcHandler):
+    """Current releases want a login for Status and MemberList too. None of them can be installed here."""
+
+    def service(self, details):
+        name, token = details.method.rpartition("/")[2], dict(details.invocation_metadata).get("token")
+        answers = {"Status": {1: {1: 9, 2: 1}, 2: "3.6.10", 4: 1, 6: 2}, "MemberList": {2: [{1: 1, 2: "m0"}]}}
+
+        def answer(request, context):
+            if name == "Authenticate" and SECRET.encode() in request:
+                return encode({2: "a-token"})
+            if token != "a-token":
+                context.abort(grpc.StatusCode.INVALID_ARGUMENT, "etcdserver: user name is empty")
+            return encode(answers.get(name, {}))
+
+        return grpc.unary_unary_rpc_method_handler(answer) if "etcdserverpb" in details.method else None
+
+
+def test_etcd_that_wants_a_login_for_its_status_and_members(start):
+    server = Service()
+    server.server.add_generic_rpc_handlers([CurrentEtcd()])
+    report = probed(start(server).address)
+    assert outcome(report) == (0, set(), []) and "user name is empty" in report["details"]["status"]
+    report = probed(server.address, env={"H2SCOPE_ETCD_USER": f"root:{SECRET}"})
+    assert outcome(report) == (0, set(), [])
+    assert "etcd 3.6.10" in report["details"]["status"] and report["details"]["members"] == "1 member: m0"
 
 
 def test_etcd_user_with_a_long_token_over_tls(start, certs, tmp_path):

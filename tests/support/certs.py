@@ -34,10 +34,9 @@ class Certs:
         self.authority.cert_pem.write_to_path(self.ca)
         self._serial = itertools.count()
 
-    def issue(
-        self, *names: str, common_name: str | None = None, not_after: datetime.datetime | None = None
-    ) -> Identity:
-        leaf = self.authority.issue_cert(*(names or LOOPBACK_NAMES), common_name=common_name, not_after=not_after)
+    def issue(self, *names: str, common_name: str | None = None, **dates: datetime.datetime) -> Identity:
+        """`dates` are `not_before` and `not_after`."""
+        leaf = self.authority.issue_cert(*(names or LOOPBACK_NAMES), common_name=common_name, **dates)
         stem = f"{common_name or 'leaf'}-{next(self._serial)}"
         cert, key, bundle = (self.directory / f"{stem}.{suffix}" for suffix in ("crt", "key", "pem"))
         leaf.cert_chain_pems[0].write_to_path(cert)

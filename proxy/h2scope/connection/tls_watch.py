@@ -25,6 +25,8 @@ class TlsWatch:
             elif isinstance(message, tls.PeerCertificate):
                 if side == "upstream":
                     facts.certificate = describe_certificate(message.der)
+                else:
+                    facts.client_certificate = describe_certificate(message.der)
             elif message.value and facts.alert is None:
                 facts.alert, facts.alert_value, facts.alert_from = tls.alert_name(message.value), message.value, side
 

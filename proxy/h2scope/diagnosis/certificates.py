@@ -39,6 +39,20 @@ def out_of_date(certificate: Certificate, at: float) -> str | None:
     return f"is not valid until {certificate.not_before}" if now < certificate.not_before[:19] else None
 
 
+def flaw_as_client(certificate: Certificate | None, at: float) -> str:
+    """A clause to follow its name, if the certificate itself shows why a server would refuse it."""
+    if certificate and (dates := out_of_date(certificate, at)):
+        return f", which {dates}"
+    if certificate and certificate.usages and "clientAuth" not in certificate.usages:
+        return ", which lacks the usage clientAuth"
+    return ""
+
+
+def client_certificate_lines(certificate: Certificate | None) -> list[str]:
+    """Without its names, which a server does not check."""
+    return certificate_lines(certificate, "the client's certificate")[::2]
+
+
 def is_address(name: str) -> bool:
     try:
         ipaddress.ip_address(name)
@@ -94,12 +108,8 @@ def own_certificate_refused(tls: TlsFacts, server: str, has_one: bool, own: Cert
         evidence.append("under TLS 1.3 the handshake seems to succeed, and the refusal comes with the first read")
     if not has_one:
         problem = "requires a client certificate, and h2scope was given none"
-    elif own and (dates := out_of_date(own, at)):
-        problem = f"refused h2scope's client certificate, which {dates}"
-    elif own and own.usages and "clientAuth" not in own.usages:
-        problem = "refused h2scope's client certificate, which lacks the usage clientAuth"
     else:
-        problem = "refused h2scope's client certificate"
+        problem = f"refused h2scope's client certificate{flaw_as_client(own, at)}"
     confidence: Confidence = "certain" if tls.alert_value in CERTIFICATE_ALERTS else "likely"
     return (OWN_CERT_REJECTED if has_one else NO_OWN_CERT).seen(f"{server} {problem}", evidence, confidence)
 

@@ -1,6 +1,6 @@
 """The rows that hold for any HTTP/2 peer, in the order in which they are asked: the most specific first."""
 
-from h2scope.diagnosis import absence, crowds, health, hops, probing, reaching, settings, stalls, tls
+from h2scope.diagnosis import absence, crowds, health, hops, own_certificates, probing, reaching, settings, stalls, tls
 from h2scope.diagnosis.calls import (
     answers,
     capacity,
@@ -17,7 +17,7 @@ from h2scope.diagnosis.calls import (
     timeouts,
     violations,
 )
-from h2scope.diagnosis.openings import detector, offers, protocols, visibility
+from h2scope.diagnosis.openings import detector, offers, protocols, tunnels, visibility
 from h2scope.diagnosis.rows import rows_in
 
 # The systems' and products' own rows are asked between these two.
@@ -26,4 +26,5 @@ LAST = rows_in(
     health, reaching, tls, offers, detector, visibility, settings, sizes, goaways, requests, keepalives, cuts,
     capacity, violations, quotas, timeouts, answers, failing, separators, services, spells, protocols, stalls, absence,
     probing,
+    tunnels, own_certificates,
 )  # fmt: skip

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 
 from h2scope import events
-from h2scope.outputs.phrases import Phrase
+from h2scope.outputs.phrases import Phrase, rejected_subject
 from h2scope.state.recent import Recent
 
 # A count is told after this long, and then after twice as long each time.
@@ -24,7 +24,8 @@ _NUMBER = re.compile(r"\b[0-9a-f]*\d[0-9a-f]*")
 def likeness(event: events.Event, phrase: Phrase) -> Hashable:
     method, rule, *texts = (getattr(event, name, None) for name in _TELLING_FIELDS)
     words = [_NUMBER.sub("", text) for text in texts if text]
-    return event.listener, phrase.label, phrase.style, phrase.sender, phrase.code, method, rule, *words
+    columns = phrase.label, phrase.style, phrase.sender, phrase.code
+    return event.listener, *columns, method, rule, rejected_subject(event), *words
 
 
 @dataclass(frozen=True)

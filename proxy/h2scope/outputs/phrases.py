@@ -111,9 +111,16 @@ def _call(event: events.Call) -> Phrase:
     return Phrase("call", style, text, event.from_, event.status, event.stream)
 
 
+def rejected_subject(event: events.Event) -> str:
+    """Of a certificate that h2scope refused on a connection that has closed."""
+    legs = (event.tls, event.upstream_tls) if isinstance(event, events.ConnectionClose) else ()
+    return next((leg.certificate.subject for leg in legs if leg and leg.verify_error and leg.certificate), "")
+
+
 def _close(event: events.ConnectionClose) -> Phrase:
     text = _join(
         event.error,
+        rejected_subject(event),
         event.streams_cut_count and f"{event.streams_cut_count} cut off",
         event.protocol != "unknown" and event.protocol,
         counted(event.calls, "call") if event.inspection == "full" else "not inspected",

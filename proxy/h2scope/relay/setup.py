@@ -20,6 +20,7 @@ from h2scope.relay.tls_session import TlsSession
 from h2scope.state.link import OPENING_BYTES
 from h2scope.transport import note_failure, note_success, reason
 from h2scope.wire import first_bytes, tls
+from h2scope.wire.certificates import describe_certificate
 
 # How long a plaintext client has to show which protocol to ask a TLS upstream for.
 _FIRST_BYTES_PATIENCE = 1.0
@@ -163,12 +164,14 @@ class Setup:
             while not facts.negotiated:
                 context.set_alpn_protocols(alpn)
                 try:
-                    session.tls.do_handshake()
+                    session.shake_hands()
                     note_success(facts, session.tls)
                 except ssl.SSLWantReadError:
                     pass
                 except ssl.SSLError as error:
                     self._note_other_protocol(leg, heard)
+                    if isinstance(error, ssl.SSLCertVerificationError) and session.shown:
+                        facts.certificate = describe_certificate(tls.first_certificate(session.shown[4:]))
                     raise SetupFailed(leg.side, "error", note_failure(facts, leg.side, error)) from None
                 finally:
                     leg.write_raw(session.outgoing.read())

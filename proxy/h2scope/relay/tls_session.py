@@ -4,6 +4,8 @@ import contextlib
 import ssl
 from typing import Any, Final
 
+from h2scope.wire.tls import CERTIFICATE, HANDSHAKE
+
 # A memory buffer never shrinks, and an idle connection keeps four. So each is only ever given this much.
 _SLICE: Final = 8192
 _LARGEST_RECORD: Final = 16_384
@@ -19,12 +21,35 @@ class TlsSession:
         # The peer sent close_notify, or something that ended the session.
         self.peer_closed = False
         self.error: ssl.SSLError | None = None
+        # The peer's Certificate message, until the handshake succeeds. Nothing in it has been verified.
+        self.shown = b""
         # `SSLObject`'s methods only forward to this, and the extra call shows when there are several records a call.
         engine: Any = getattr(self.tls, "_sslobj", self.tls)
         self._read: Any = engine.read
         self._write: Any = engine.write
         self._feed: Any = self.incoming.write
         self._drain: Any = self.outgoing.read
+
+    def shake_hands(self) -> None:
+        """One step of the handshake, which raises as `do_handshake` does.
+
+        `ssl` discards a certificate that fails verification, so a copy is taken from its message callback. That hook
+        only observes. It is private, and where it is missing the certificate is just not shown. Assigning the context
+        applies the hook to this session, or removes it, so that relayed records never pay for it.
+        """
+        context: Any = self.tls.context
+        context._msg_callback = self._overhear if context.verify_mode != ssl.CERT_NONE else None
+        try:
+            self.tls.context = context
+            self.tls.do_handshake()
+            self.shown = b""
+        finally:
+            context._msg_callback = None
+            self.tls.context = context
+
+    def _overhear(self, session: object, direction: str, version: object, content: int, kind: int, data: bytes) -> None:
+        if direction == "read" and content == HANDSHAKE and kind == CERTIFICATE:
+            self.shown = data
 
     def decrypt(self, data: bytes) -> bytes:
         """All that can be read. If the session ends, what came before that is still returned."""

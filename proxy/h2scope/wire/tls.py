@@ -1,4 +1,4 @@
-"""The parts of TLS that travel in clear: hellos, alerts, and before TLS 1.3 the server's certificate."""
+"""The parts of TLS that travel in clear: hellos, alerts, and before TLS 1.3 the certificates."""
 
 import re
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from h2scope.wire.text import wire_text
 
 CHANGE_CIPHER_SPEC, ALERT, HANDSHAKE = 20, 21, 22
-_CLIENT_HELLO, _SERVER_HELLO, _CERTIFICATE = 1, 2, 11
+_CLIENT_HELLO, _SERVER_HELLO, CERTIFICATE = 1, 2, 11
 _SERVER_NAME, _ALPN, _SUPPORTED_VERSIONS = 0, 16, 43
 _LONGEST_HANDSHAKE = 128 * 1024
 _VERSIONS = {0x0301: "TLSv1", 0x0302: "TLSv1.1", 0x0303: "TLSv1.2", 0x0304: "TLSv1.3"}
@@ -132,10 +132,19 @@ class _Cursor:
         return self.take(self.number(length_size))
 
 
+def first_certificate(body: bytes) -> bytes:
+    """The sender's own, from the body of a Certificate message of any version."""
+    cursor = _Cursor(body)
+    # Before TLS 1.3 the list fills the message. Since then, a request context comes first.
+    if int.from_bytes(body[:3], "big") != len(body) - 3:
+        cursor.vector(1)
+    return _Cursor(cursor.vector(3)).vector(3)
+
+
 def _parse_handshake(kind: int, body: bytes) -> Message | None:
     cursor = _Cursor(body)
-    if kind == _CERTIFICATE:
-        der = _Cursor(cursor.vector(3)).vector(3)
+    if kind == CERTIFICATE:
+        der = first_certificate(body)
         return PeerCertificate(der) if der else None
     if kind not in (_CLIENT_HELLO, _SERVER_HELLO):
         return None

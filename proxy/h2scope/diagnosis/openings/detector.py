@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from h2scope.diagnosis.cause import Kind, Outcome, ProbeWish, Verdict
 from h2scope.diagnosis.detector import Answer, Desk, Detector, explains, sees
 from h2scope.diagnosis.facts import Probed, ProbeFacts
-from h2scope.diagnosis.openings import passthrough, protocols, terminated
+from h2scope.diagnosis.openings import passthrough, protocols, terminated, tunnels
 from h2scope.diagnosis.openings.case import PROMPT, Case, never_opened
 from h2scope.diagnosis.outages import Outages
 from h2scope.diagnosis.reaching import CLOSES_MUTELY, NO_SUCH_NAME, OUT_OF_DESCRIPTORS, UPSTREAM_DOWN
@@ -16,6 +16,7 @@ from h2scope.state.observations import Closed, Concluded, Failed, Observation, S
 from h2scope.state.recent import Recent
 
 _EXPLANATIONS: list[Callable[[Case], Verdict | None]] = [
+    tunnels.explain_connect,
     terminated.explain_client_leg,
     terminated.explain_double_tls,
     terminated.explain_upstream_leg,
@@ -64,7 +65,7 @@ class Openings(Detector):
 
     @explains(Failed)
     def never_opened(self, call: Failed) -> Answer:
-        return [] if never_opened(call.link) else None
+        return [] if never_opened(call.link) or tunnels.asked_in_vain(call.link) else None
 
     @explains(Closed)
     def closed(self, seen: Closed) -> Answer:

@@ -35,8 +35,11 @@ def explain_passthrough(case: Case) -> Verdict | None:
     if tls is None or tls.mode != "passthrough" or link.closed_by in (None, "proxy"):
         return None
     if certificates.refuses_client_certificate(tls):
-        summary = f"{case.server} refused the client's certificate, or the lack of one"
-        evidence = [f"it sent the TLS alert {tls.alert} ({tls.alert_value})", *case.exchange()]
+        shown = tls.client_certificate
+        flaw = certificates.flaw_as_client(shown, case.desk.unix_time()) if shown else ", or the lack of one"
+        summary = f"{case.server} refused the client's certificate{flaw}"
+        evidence = [f"it sent the TLS alert {tls.alert} ({tls.alert_value})"]
+        evidence += [*certificates.client_certificate_lines(shown), *case.exchange()]
         return CLIENT_CERT_REJECTED.seen(summary, evidence, "likely" if tls.alert_value == 40 else "certain")
     if tls.alert and (verdict := compare_offer(case, tls)):
         return verdict

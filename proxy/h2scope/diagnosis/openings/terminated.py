@@ -33,10 +33,10 @@ def explain_upstream_leg(case: Case) -> Verdict | None:
         return None
     listener = link.listener
     if tls.verify_code is not None:
-        facts = case.probe()
-        if tls.certificate is None and facts and facts.handshake:
+        facts = case.probe() if tls.certificate is None else None
+        if facts and facts.handshake:
             tls = replace_record(tls, certificate=facts.handshake.tls.certificate)
-        name = listener.server_name or listener.upstream.rpartition(":")[0].strip("[]")
+        name = tls.server_name or listener.upstream.rpartition(":")[0].strip("[]")
         name = facts.expected_name if facts else name
         verdict = certificates.unverified(tls, case.server, name, case.desk.unix_time())
         return certificates.as_placeholder(case.desk.rows, verdict, tls.certificate)
@@ -62,9 +62,10 @@ def explain_client_leg(case: Case) -> Verdict | None:
     if tls is None or tls.mode != "terminated":
         return None
     if tls.verify_error or tls.error == "PEER_DID_NOT_RETURN_A_CERTIFICATE":
-        problem = f"one that failed verification: {tls.verify_error}" if tls.verify_error else "none"
+        whose = f"one for {tls.certificate.subject}" if tls.certificate and tls.certificate.subject else "one"
+        problem = f"{whose} that failed verification: {tls.verify_error}" if tls.verify_error else "none"
         summary = f"{listener} requires a client certificate, and the client showed {problem}"
-        evidence = [f"OpenSSL: {tls.error}", *certificates.certificate_lines(tls.certificate), link.client_line]
+        evidence = [f"OpenSSL: {tls.error}", *certificates.client_certificate_lines(tls.certificate), link.client_line]
         return REJECTED_BY_LISTENER.seen(summary, evidence, "certain")
     if link.closed_by != "client" or link.client.bytes or link.closed_at - link.opened_at >= PROMPT:
         return None

@@ -14,7 +14,7 @@ PRODUCT = System("Consul", rank=2, dialect=ConsulDialect, survey=ConsulSurvey, p
         "grpc-port": "Consul on 8502",
         "no-proxy-header": "Consul cannot read it.",
         "rate-limit": "Consul: limits.request_limits, limits.rpc_rate",
-        "trusted-ca": "Consul: ca_file",
+        "trusted-ca": "Consul: tls.defaults.ca_file, or ca_file before 1.12",
     },
     prints={
         "unrecognized RPC byte: byte=80 | invalid msgType (80)": causes.RPC_PORT,

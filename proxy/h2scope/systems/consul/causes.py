@@ -10,6 +10,7 @@ from h2scope.state.observations import AboutLink
 SUBSCRIBE = "/subscribe.StateChangeSubscription/Subscribe"
 _NO_CONNECTION = "all SubConns are in TransientFailure"
 _CAPTURE = "a capture of the servers' RPC port, read by `h2scope explain`, tells"
+_TLS_KEYS = "Since Consul 1.12 these keys are under tls.defaults, or under tls.internal_rpc for this port alone."
 # fmt: off
 RPC_PORT = Kind("consul-rpc-port", "error",
     "An ordinary client dialled Consul's server RPC port or a gossip port. From `h2scope probe` this is only `info`.",
@@ -20,7 +21,7 @@ TLS_BYTE = Kind("consul-tls-byte", "error",
     "Upgrade the agent that dials to Consul 1.9.2 or later (upgrading only the servers does not help), or set "
     "verify_outgoing with a ca_file on it. Until then, use_streaming_backend = false avoids these connections.")
 SNAPSHOT_TLS_BYTE = Cause("consul-snapshot-tls-byte", TLS_BYTE,
-    "Set verify_outgoing with a ca_file on the agent that dials, or take the snapshot on a server.")
+    f"Set verify_outgoing with a ca_file on the agent that dials, or take the snapshot on a server. {_TLS_KEYS}")
 STREAMING_OFF = Kind("consul-streaming-off", "error",
     "A Consul agent asks for streaming from a server that does not serve it.",
     "Set rpc.enable_streaming = true on every server (Consul 1.9 or later), or use_streaming_backend = false on the "
@@ -29,9 +30,10 @@ STREAMING_OFF = Kind("consul-streaming-off", "error",
     summary="{sender} does not serve Consul's streaming, but the agent asks for it", confidence="certain")
 AGENT_WITHOUT_TLS = Cause("consul-agent-without-tls", tls.PLAINTEXT_TO_TLS,
     "Set verify_outgoing, ca_file and a certificate on the agent (or auto_encrypt), or turn verify_incoming off on "
-    "the server.", key="consul")
+    f"the server. {_TLS_KEYS}", key="consul")
 SERVER_WITHOUT_TLS = Cause("consul-server-without-tls", tls.TLS_TO_PLAINTEXT,
-    "Give the Consul server cert_file and key_file, or turn verify_outgoing off on the agent.", key="consul")
+    f"Give the Consul server cert_file and key_file, or turn verify_outgoing off on the agent. {_TLS_KEYS}",
+    key="consul")
 TLS_ENDED = Cause("consul-tls-ended", reaching.PROXY_MISCONFIGURED,
     "Drop --listen-cert and --listen-key: TLS on Consul's RPC port can only pass through.", key="consul")
 HTTP_PORT = Cause("consul-http-port", reaching.NOT_GRPC,
@@ -52,6 +54,6 @@ ROWS = [
         "Envoy and Consul disagree on the xDS version. Use an Envoy that this Consul supports; v3 needs Consul 1.10 "
         "or later.", when=said("unknown service envoy."), severity="warning"),
     Cause("consul-rpc-unread", reaching.NOT_INSPECTED,
-        "Nothing to do. On Consul's RPC port only plaintext gRPC (type byte 08) is read.",
+        "Nothing to do. On Consul's RPC port only plaintext gRPC (type bytes 08 and 09) is read.",
         when=Sign(AboutLink, lambda seen: seen.link.system == "Consul")),
 ]

@@ -74,7 +74,7 @@ def _broken_promise(case: Case, announced: str) -> Verdict:
 
 def _refused_plaintext(case: Case) -> Verdict | None:
     link, facts, evidence = case.link, case.probe(), case.exchange()
-    is_grpc = link.protocol == "consul-grpc"
+    is_grpc = "consul-08" in link.prefixes  # 09 is gRPC too, but has nothing to do with streaming
     found = facts.survey if facts and isinstance(facts.survey, ConsulSurvey) else ConsulSurvey()
     if found.tls and not found.yamux:
         summary = f"{case.server} is a Consul server that requires TLS, but the agent spoke plaintext"

@@ -5,7 +5,7 @@ import re
 from h2scope.wire.first_bytes import OPAQUE, Opening, Speech, classify_plain
 
 PROTOCOLS = {
-    "consul-grpc": Speech("Consul's gRPC (type byte 08)", "h2"),
+    "consul-grpc": Speech("Consul's gRPC (type byte 08 or 09)", "h2"),
     "consul-tls": Speech("Consul's TLS (type byte 03)", "tls"),
     "consul-yamux": Speech("Consul's yamux (type byte 04)"),
     "consul-raft": Speech("Consul's Raft (type byte 01)"),
@@ -21,7 +21,8 @@ _BODIES = {
     4: ("consul-yamux", 4, re.compile(rb"\x00[\x00-\x03]\x00[\x00-\x0f]")),
     5: ("consul-snapshot", 1, re.compile(_MAP)),
 }
-_GRPC = 8
+# 08 is for agents. With 09, one server forwards to another.
+_GRPC = (8, 9)
 _TLS = (3, 7)
 
 
@@ -35,7 +36,7 @@ def recognise(data: bytes, behind_tls_byte: bool = False) -> Opening | None:
         if len(body) < needed:
             return None
         return OPAQUE.after(prefix, 1, protocol) if pattern.match(body) else OPAQUE
-    if first == _GRPC:
+    if first in _GRPC:
         rest = classify_plain(body)
         return rest and (rest.after(prefix, 1, "consul-grpc") if rest.speaks == "h2" else OPAQUE)
     if behind_tls_byte:
