@@ -18,6 +18,8 @@ test: .venv/.dev peers
 
 cases: .venv/.dev peers
 	.venv/bin/pytest --numprocesses=auto --dist=worksteal -rsfE tests/cases $(ARGS)
+	@# Status 5: ARGS chose no test that uses etcd.
+	TEST_ETCD=3.5 .venv/bin/pytest --numprocesses=auto --dist=worksteal -rsfE -m etcd tests/*/ $(ARGS) || [ $$? = 5 ]
 
 quick: .venv/.dev
 	NO_PEERS=1 MODEL_SEEDS=30 .venv/bin/pytest --numprocesses=auto --dist=worksteal --quiet $(ARGS)

@@ -11,6 +11,7 @@ from tests.support.certs import Certs
 from tests.support.cli import RunningProxy
 from tests.support.consul import Consul
 from tests.support.etcd import Cluster, Etcd
+from tests.support.etcd_users import uses_etcd
 from tests.support.grpc_client import Client
 from tests.support.grpc_service import Service
 from tests.support.playback import Playback
@@ -26,6 +27,11 @@ def _skip_without_peer():
         if os.environ.get("CI", "").lower() in ("1", "true") and not os.environ.get("NO_PEERS"):
             raise
         pytest.skip(str(missing))
+
+
+def pytest_itemcollected(item):
+    if uses_etcd(item):
+        item.add_marker("etcd")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -149,7 +149,8 @@ def test_client_without_a_certificate(watch, certs, mtls_etcd):
 def test_proxy_without_a_certificate(watch, certs, mtls_etcd):
     proxy = watch(mtls_etcd.url, cacert=certs.ca)
     call_fails(proxy.address)
-    proxy.expect("client-cert-rejected", "was given none", "bad_certificate", confidence="certain")
+    alert = "certificate_required" if mtls_etcd.version else "bad_certificate"
+    proxy.expect("client-cert-rejected", "was given none", alert, confidence="certain")
 
 
 def test_proxy_with_a_certificate_from_another_ca(watch, certs, mtls_etcd):

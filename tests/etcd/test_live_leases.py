@@ -5,8 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import cycle
 
 import grpc
+import pytest
 
-from tests.support.etcd import etcdctl
+from tests.support.etcd import DEFAULT_VERSION, etcdctl
 from tests.support.etcd_client import STATUS, TIME_TO_LIVE, EtcdClient
 from tests.support.etcd_live import alarms, fails, finding, one_listener_a_member, words
 from tests.support.protobuf import Message, encode
@@ -24,6 +25,7 @@ def members_by_id(start, addresses):
     return {client.call(STATUS).message(1).uint(2): client for client in clients}
 
 
+@pytest.mark.skipif(DEFAULT_VERSION == "3.5", reason="etcd 3.5.14 mended the defect")
 def test_real_etcd_gives_the_bogus_ttl_while_its_leader_moves(etcd_cluster, start, run_proxy, tmp_path):
     proxy = one_listener_a_member(run_proxy, tmp_path, etcd_cluster)
     proxied = members_by_id(start, proxy.addresses.values())

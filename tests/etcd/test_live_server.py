@@ -9,7 +9,7 @@ import grpc
 import pytest
 
 from tests.support import net
-from tests.support.etcd import Cluster, Etcd, etcdctl, etcdctl_process
+from tests.support.etcd import DEFAULT_VERSION, Cluster, Etcd, etcdctl, etcdctl_process
 from tests.support.etcd_client import STATUS, EtcdClient
 from tests.support.etcd_live import alarms, fails, finding, one_listener_a_member, probe, wait_for_no_leader, words
 from tests.support.waiting import wait_until
@@ -34,7 +34,8 @@ def write_until_it_hangs(client):
 
 def test_a_member_whose_log_pipe_is_full_is_hung_until_the_pipe_is_read(log_pipe, start, run_proxy):
     reader, writing = log_pipe
-    etcd = start(Etcd("--log-level=debug", "--debug", output=writing))
+    # 3.4 logs requests only with --debug, which 3.5 no longer has.
+    etcd = start(Etcd("--log-level=debug", *["--debug"] * (not DEFAULT_VERSION), output=writing))
     proxy = run_proxy("--upstream", etcd.address)
     client = start(EtcdClient(proxy.address))
     write_until_it_hangs(client)
@@ -44,7 +45,8 @@ def test_a_member_whose_log_pipe_is_full_is_hung_until_the_pipe_is_read(log_pipe
     assert (status, set(probed)) == (1, {"upstream-hung"})
     hung = finding(proxy, "upstream-hung")
     assert (hung["severity"], hung["injected"]) == ("error", False)
-    assert "grpc-timeout" in words(hung) and "/health still answers 200" in words(hung)
+    health = "/health had no answer" if etcd.version else "/health still answers 200"
+    assert "grpc-timeout" in words(hung) and health in words(hung)
     assert "log output" in hung["advice"]
     assert alarms(proxy) & SERVER_KINDS == {"upstream-hung"}
 

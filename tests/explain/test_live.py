@@ -192,8 +192,9 @@ def test_no_output_of_a_capture_holds_a_secret(etcd, tmp_path):
         client.put("named-key", "canary-value", metadata=[("cookie", "canary-cookie")])
         client.get("named-key")
         client.watch("named-key").cancel()
-        with pytest.raises(grpc.RpcError, match="invalid auth token"):
-            client.get("named-key", metadata=[("authorization", "canary-token")])
+        # A read from the future, because 3.5 ignores a token while authentication is off.
+        with pytest.raises(grpc.RpcError, match=r"invalid auth token|future revision"):
+            client.call(RANGE, {1: b"named-key", 4: 1000}, metadata=[("authorization", "canary-token")])
         etcd.get("/health?token=canary-query")
     report = tmp_path / "report.html"
     output = h2scope("explain", "--json", "--log-calls", "--html", report, capture.path).stdout + report.read_text()

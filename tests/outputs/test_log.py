@@ -175,10 +175,10 @@ def test_no_secret_reaches_any_output(etcd, run_proxy, start, tmp_path):
     client.put("key", "CANARY value", metadata=secrets)
     assert watch.changes()[0][2] == b"CANARY value"
     assert client.channel.unary_unary(RANGE).future(b"\x0a\x03key", metadata=secrets).code().name == "INTERNAL"
-    for name in ("token", "authorization"):
-        assert client.channel.unary_unary(PUT).future(b"\x0a\x01k", metadata=[(name, "CANARY")]).exception()
     for command in ("user add root:CANARY", "user grant-role root root", "auth enable", "--user root:CANARY get key"):
         etcdctl(store, *command.split())
+    for name in ("token", "authorization"):
+        assert client.channel.unary_unary(PUT).future(b"\x0a\x01k", metadata=[(name, "CANARY")]).exception()
     etcdctl(store, "--user", "root:CANARYwrong", "get", "key", check=False)
     for path in ("/v1/kv/a?token=CANARY", "/v1/acl/info/CANARY", "/v1/health/service/a?index=CANARY", "/x?CANARY"):
         net.request(agent, path, "PUT" if "kv" in path else "GET", "CANARY", {"X-Consul-Token": "CANARY"})

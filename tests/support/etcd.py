@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import ssl
 import subprocess
 from collections.abc import Iterator, Sequence
@@ -13,6 +14,8 @@ from tests.support.process import Process
 from tests.support.waiting import wait_until
 
 _API = {"ETCDCTL_API": "3"}
+# Empty for the system's own etcd.
+DEFAULT_VERSION = os.environ.get("TEST_ETCD", "")
 
 
 def etcdctl(endpoint: str, *args: object, **options: Any) -> subprocess.CompletedProcess[str]:
@@ -35,7 +38,7 @@ class Etcd(Process):
 
     `tls` is the client port's identity; `mutual` also demands a client certificate from the same CA. `output` is a
     descriptor for its log, such as a pipe that nobody reads. Later flags win, so `flags` can override ours.
-    `version="3.5"` runs that release in place of the system's own.
+    `version="3.5"` runs that release in place of the system's own, and TEST_ETCD=3.5 makes that the default.
     """
 
     def __init__(
@@ -46,11 +49,11 @@ class Etcd(Process):
         mutual: bool = False,
         output: int | None = None,
         address: str | None = None,
-        version: str = "",
+        version: str = DEFAULT_VERSION,
     ) -> None:
         program = programs.find(f"etcd-{version}" if version else "etcd")
         super().__init__(output=output)
-        self.name, self.tls = name, tls
+        self.name, self.tls, self.version = name, tls, version
         self.address = address or net.free_address()
         self.peer_address = net.free_address()
         self.url = f"{'https' if tls else 'http'}://{self.address}"

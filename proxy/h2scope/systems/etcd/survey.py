@@ -44,6 +44,8 @@ _STATUS = ProbeCall(api.MAINTENANCE + "Status")
 _WAIT = _READ_TIMEOUT + _PAST_THE_TIMEOUT
 _ALARM_NAMES = {1: "NOSPACE", 2: "CORRUPT"}
 _LEARNER = PREFIX + "rpc not supported for learner"
+# Since 3.5, a page that a hop asks for in plaintext HTTP/2 reaches the gRPC server, which answers 415.
+_HIDDEN = (401, 403, 404, 415)
 _LONGEST_METRICS = 2 << 20
 # How many more seconds a sync that is under way is waited for.
 _SYNC_WAIT = 4
@@ -280,7 +282,7 @@ class EtcdSurvey(Survey):
         elif self.status_call:
             yield "status", self.status_call.wants_login or self.is_learner, str(self.status_call)
         # A learner cannot do the read that /health rests on since 3.5.
-        is_hidden = self.health and (self.health.outcome == "closed" or self.health.status in (401, 403, 404))
+        is_hidden = self.health and (self.health.outcome == "closed" or self.health.status in _HIDDEN)
         if self.health and not is_hidden and (self.health.status == 200 or not self.is_learner):
             yield "health", self.health.status == 200, str(self.health)
         if self.members:
