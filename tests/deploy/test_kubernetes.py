@@ -1,6 +1,7 @@
 """The Kustomize manifests build, are restricted, and describe a proxy that really starts."""
 
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -43,6 +44,23 @@ class Build:
                 (directory / name).write_text(text)
 
 
+def passes(probe, admin):
+    if "httpGet" in probe:
+        return net.request(admin, probe["httpGet"]["path"]).status == 200
+    python, *args = (word.replace("127.0.0.1:9379", admin) for word in probe["exec"]["command"])
+    assert python == "python" and admin in args[-1]
+    return programs.run(sys.executable, *args, check=False).returncode == 0
+
+
+def edited(tmp_path, file, edit):
+    """A copy of the manifests, in which `edit` has changed the objects in one file."""
+    copy = Path(shutil.copytree(KUBERNETES, tmp_path / "kubernetes"))
+    objects = list(yaml.safe_load_all((copy / file).read_text()))
+    edit(*objects)
+    (copy / file).write_text(yaml.safe_dump_all(objects))
+    return copy
+
+
 @pytest.fixture(params=BUILDS)
 def build(request):
     return Build(KUBERNETES / request.param)
@@ -61,7 +79,7 @@ def test_the_container_starts_a_proxy_that_carries_calls(build, start, certs, tm
     proxy = start(RunningProxy(*args, admin=None, env=env))
 
     for probe in ("startupProbe", "livenessProbe"):
-        assert net.request(proxy.admin, build.container[probe]["httpGet"]["path"]).status == 200
+        assert passes(build.container[probe], proxy.admin)
     etcd.ctl("put", "greeting", "hello")
     assert "hello" in etcdctl(proxy.address, *(tls_flags(certs.client) if tls else ()), "get", "greeting").stdout
     if "H2SCOPE_RULES" in env:
@@ -69,6 +87,7 @@ def test_the_container_starts_a_proxy_that_carries_calls(build, start, certs, tm
     else:
         assert proxy.ready["faults"] == "off"
     assert proxy.stop() == 0
+    assert "exec" not in build.container["startupProbe"] or not passes(build.container["startupProbe"], proxy.admin)
 
 
 def test_ports_and_selectors_agree(build):
@@ -76,11 +95,11 @@ def test_ports_and_selectors_agree(build):
     assert port == build.ports["h2scope"]
     assert net.split(build.settings["H2SCOPE_ADMIN"]) == ("0.0.0.0", build.ports["h2scope-admin"])
     probes = [value for name, value in build.container.items() if name.endswith("Probe")]
-    assert {probe["httpGet"]["port"] for probe in probes} == {build.ports["h2scope-admin"]}
+    assert probes and all(str(build.ports["h2scope-admin"]) in str(probe) for probe in probes)
     labels = build.pod["metadata"]["labels"].items()
     for service in build.of_kind("Service"):
         assert service["spec"]["selector"].items() <= labels
-        assert service["spec"]["ports"][0]["targetPort"] == port
+        assert service["spec"].get("clusterIP") == "None" or service["spec"]["ports"][0]["targetPort"] == port
     assert host == ("0.0.0.0" if build.of_kind("Service") else "127.0.0.1")
     for monitor in build.of_kind("PodMonitor"):
         assert monitor["spec"]["selector"]["matchLabels"].items() <= labels
@@ -112,10 +131,67 @@ def test_the_sidecar_is_native_and_leaves_the_rest_of_the_pod_alone(tmp_path):
     assert own["volumes"][0] in spec["volumes"]
 
 
-@pytest.mark.parametrize(
+def test_the_sidecar_has_no_probe_that_istio_would_send_through_its_own_proxy():
+    probes = [value for name, value in Build(KUBERNETES / "sidecar").container.items() if name.endswith("Probe")]
+    assert len(probes) == 2 and all("exec" in probe for probe in probes)
+
+
+@pytest.mark.parametrize("peer", [{}, {"protocol": "TCP"}])
+@pytest.mark.parametrize("client", [{}, {"protocol": "TCP"}, {"targetPort": "client"}])
+def test_only_the_client_port_is_retargeted_and_a_headless_service_is_not_relied_on(tmp_path, client, peer):
+    def as_in_etcds_guide(workload, members, service):
+        ports = [{"name": "peer", "port": 2380} | peer, {"name": "client", "port": 2379} | client]
+        service["spec"] |= {"clusterIP": "None", "ports": ports}
+
+    overlay = edited(tmp_path, "overlays/beside-server/etcd.yaml", as_in_etcds_guide) / "overlays/beside-server"
+    own = overlay / "kustomization.yaml"
+    own.write_text(own.read_text().replace("beside-server]", "beside-server, ../../components/istio]"))
+
+    build = Build(overlay)
+
+    services = {service["metadata"]["name"]: service["spec"] for service in build.of_kind("Service")}
+    assert sorted(services["etcd"]["ports"], key=lambda port: port["port"]) == [
+        client | {"name": "client", "port": 2379, "targetPort": 12379, "appProtocol": "grpc"},
+        {"name": "peer", "port": 2380} | peer,
+    ]
+    inspected = services["inspected-members"]
+    assert "clusterIP" not in inspected and inspected["ports"][0]["targetPort"] == build.ports["h2scope"]
+    assert inspected["selector"].items() <= build.pod["metadata"]["labels"].items()
+    assert not inspected["selector"].items() <= Build(KUBERNETES / "sidecar").pod["metadata"]["labels"].items()
+
+
+MESHES = pytest.mark.parametrize(
     ("mesh", "annotation"),
     [("linkerd", "config.linkerd.io/skip-inbound-ports"), ("istio", "traffic.sidecar.istio.io/excludeInboundPorts")],
 )
+
+
+@MESHES
+def test_each_pod_keeps_its_own_exclusions(tmp_path, mesh, annotation):
+    wanted = {"2380": "2380,9379", "2380,2381": "2380,2381,9379", "": "9379", None: "9379"}
+    workloads = []
+    for number, (ports, kind) in enumerate(zip(wanted, ["StatefulSet", "Deployment"] * 2, strict=True)):
+        workload = yaml.safe_load((KUBERNETES / "sidecar/client.yaml").read_text()) | {"kind": kind}
+        workload["metadata"]["name"] = f"w{number}"
+        workload["spec"]["template"]["metadata"]["annotations"] = {} if ports is None else {annotation: ports}
+        workloads.append(workload)
+    unlabelled = workloads[0] | {"metadata": {"name": "unlabelled"}}
+    shutil.copytree(KUBERNETES / "components", tmp_path / "components")
+    (tmp_path / "own.yaml").write_text(yaml.safe_dump_all([*workloads, unlabelled]))
+    kustomization = {"resources": ["own.yaml"], "components": ["components/sidecar", f"components/{mesh}"]}
+    (tmp_path / "kustomization.yaml").write_text(yaml.safe_dump(kustomization))
+
+    built = {
+        own["metadata"]["name"]: own for own in yaml.safe_load_all(programs.run("kustomize", "build", tmp_path).stdout)
+    }
+
+    assert built["unlabelled"] == unlabelled
+    for number, ports in enumerate(wanted.values()):
+        assert built[f"w{number}"].keys() == unlabelled.keys()
+        assert built[f"w{number}"]["spec"]["template"]["metadata"]["annotations"] == {annotation: ports}
+
+
+@MESHES
 def test_only_the_admin_port_bypasses_the_mesh(mesh, annotation):
     build = Build(KUBERNETES / "overlays" / mesh)
     assert build.pod["metadata"]["annotations"] == {annotation: str(build.ports["h2scope-admin"])}

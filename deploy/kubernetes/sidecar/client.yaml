@@ -15,3 +15,8 @@ spec:
           image: my-client
           env:
             - {name: ETCD_ENDPOINTS, value: "127.0.0.1:12379"}
+          securityContext:
+            runAsNonRoot: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}

@@ -2,15 +2,4 @@
 # The traffic's own port is left as the mesh would treat it: marking it opaque would hide the mesh's HTTP/2 faults.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
-patches:
-  - target: {kind: Deployment|StatefulSet, labelSelector: h2scope=enabled}
-    patch: |
-      apiVersion: apps/v1
-      kind: Deployment
-      metadata:
-        name: any
-      spec:
-        template:
-          metadata:
-            annotations:
-              config.linkerd.io/skip-inbound-ports: "9379"
+transformers: [exclude-admin-port.yaml]

@@ -23,12 +23,24 @@ spec:
             - {name: h2scope, containerPort: 12379}
             - {name: h2scope-admin, containerPort: 9379}
           # /healthz is about the proxy alone, so trouble upstream never restarts it.
+          # Not httpGet: Istio sends that through its own proxy, which may start only once this probe has passed.
           startupProbe:
-            httpGet: {path: /healthz, port: 9379}
+            exec:
+              command:
+                - python
+                - -Sc
+                - import http.client as h; c = h.HTTPConnection("127.0.0.1:9379"); c.request("GET", "/healthz");
+                  assert c.getresponse().status == 200
             periodSeconds: 1
+            timeoutSeconds: 5
             failureThreshold: 60
           livenessProbe:
-            httpGet: {path: /healthz, port: 9379}
+            exec:
+              command:
+                - python
+                - -Sc
+                - import http.client as h; c = h.HTTPConnection("127.0.0.1:9379"); c.request("GET", "/healthz");
+                  assert c.getresponse().status == 200
             timeoutSeconds: 5
           resources:
             requests: {cpu: 100m, memory: 96Mi}
