@@ -148,6 +148,8 @@ ANSWERS = [
 @pytest.mark.parametrize(("library", "fail", "cause", "advice"), ANSWERS, ids=[row[2] for row in ANSWERS])
 def test_what_a_server_answers(request, through, library, fail, cause, advice):
     server = request.getfixturevalue(library)
+    if cause == "codec-missing" and library == "go" and server.version == "3.5":
+        pytest.skip("this etcd has gzip")
     proxy, client = through(server.address)
     work(client, server)
     fail(client)
