@@ -275,3 +275,28 @@ def test_large_headers_are_not_blamed_where_larger_ones_succeed(larger_works):
     call(wire, True, token="x" * (12_000 if larger_works else 10))
     call(wire, False, token="x" * 10_000)
     assert (standing(scene).kind == "metadata-too-large") != larger_works
+
+
+def test_a_streams_usual_pause_is_not_taken_for_the_silence_that_ended_it():
+    scene = Scene()
+    wire = scene.dial()
+    for _ in range(2):
+        one = wire.start(FEED).ask({}, end=True)
+        for _ in range(30):
+            one.answer(b"")
+            scene.wait(0.5)
+        one.reset("upstream", codes.INTERNAL_ERROR)
+    finding = standing(scene)
+    assert (finding.cause, finding.confidence) == ("stream-age-limit", "likely")
+    assert "at the age of 15s" in finding.summary
+
+
+@pytest.mark.parametrize(("waits", "causes"), [([3, 3], ["client-read-timeout"]), ([1.3, 4.2, 2.6], [])])
+def test_an_http_client_that_gives_up_on_a_timer(waits, causes):
+    scene = Scene(may_probe=False)
+    for wait in waits:
+        wire = scene.connect()
+        wire.send("client", b"GET /report HTTP/1.1\r\nhost: a\r\n\r\n")
+        scene.wait(wait)
+        wire.close("client", "reset")
+    assert [finding.cause for finding in scene.findings()] == causes

@@ -19,7 +19,7 @@ from h2scope.state.limits import LimitExceeded
 from h2scope.state.link import Link, Peer
 from h2scope.state.observations import Ended, Failed, SeenLink, SentGoaway, Succeeded, WentAway
 from h2scope.state.stream import Route, Stream
-from h2scope.wire import codes, frames
+from h2scope.wire import codes, frames, grpc
 from h2scope.wire.flaws import Flaw, flaws_of
 from h2scope.wire.headers import Head
 
@@ -164,7 +164,7 @@ class Calls:
                     self._land(stream)
         elif not from_client and stream.id in self._answers:
             peeked = self._answers[stream.id][1]
-            if stream.http_status >= 400 or stream.method == "/health":
+            if stream.http_status >= 400 or stream.wants_body:
                 peeked += data[start : min(end, start + _HTTP_BODY_PEEK - len(peeked))]
 
     def end_half(self, stream: Stream, from_client: bool, now: float, rule: str | None) -> None:
@@ -374,7 +374,11 @@ class Calls:
         try:
             dialect = self.interpreter.dialect_of(stream.path)
             if dialect is not None:
-                answer = HttpAnswer(stream.http_status, {field[0]: field[1] for field in head.fields}, bytes(body))
+                headers = {field[0]: field[1] for field in head.fields}
+                # Most HTTP clients ask for gzip, and get even their errors in it.
+                encoding = headers.get(b"content-encoding", b"").decode("latin-1")
+                unzipped = grpc.unzip(bytes(body), encoding, _HTTP_BODY_PEEK)
+                answer = HttpAnswer(stream.http_status, headers, bytes(body) if unzipped is None else unzipped[0])
                 dialect.http_response(self._link, stream, answer, now)
         except Exception as error:
             self._scope.internal_error("dialect", error, now, self._link)

@@ -7,6 +7,7 @@ from h2scope.diagnosis.calls import (
     cuts,
     failing,
     goaways,
+    impatience,
     keepalives,
     quotas,
     requests,
@@ -24,7 +25,8 @@ from h2scope.diagnosis.rows import rows_in
 FIRST = rows_in(hops, crowds)
 LAST = rows_in(
     health, reaching, tls, offers, detector, visibility, settings, sizes, goaways, requests, keepalives, cuts,
-    capacity, violations, quotas, timeouts, answers, failing, separators, services, spells, protocols, stalls, absence,
+    capacity, violations, quotas, timeouts, answers, failing, separators, services, impatience, spells, protocols,
+    stalls, absence,
     probing,
     tunnels, own_certificates,
 )  # fmt: skip

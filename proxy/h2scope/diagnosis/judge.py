@@ -42,6 +42,12 @@ _GUARD_RIVALS = [
     rival("login-required", "a gateway wants a login before it passes calls on",
         "probe it with a token in H2SCOPE_BEARER_TOKEN"),
     rival(NOT_GRPC, "it is a web server that serves no gRPC, or none to this address", "check the port and its rules")]
+_WEB_RIVALS = [
+    rival("http1-to-backend", "it is a proxy that passes calls on in HTTP/1",
+        "make it use HTTP/2 (h2c) toward the server"),
+    rival("no-route", "it is a proxy that routes only some names or paths to gRPC",
+        "put h2scope between it and a real client, whose calls the probe cannot imitate"),
+    rival(NOT_GRPC, "it is a web server without gRPC", "check the port")]
 _STRANGER_RIVALS = [
     rival(NOT_GRPC, "the port belongs to another program", "see which process listens there, with `ss -ltnp`"),
     rival("opening-refused", "it serves gRPC, but turned this connection away", "probe again, and read its log")]
@@ -139,6 +145,9 @@ def _judge_answer(facts: ProbeFacts) -> Verdict | None:
             return BACKEND_DOWN.seen(summary, evidence, "possible", candidates=_UNSERVED_RIVALS)
         if call.http_status in GATEWAY_ERRORS:
             return BACKEND_DOWN.seen(f"{server} is a proxy that cannot reach the server behind it", evidence)
+        if call.http_status in (404, 500) and not survey:
+            summary = f"{server} speaks HTTP/2, but answers a gRPC call as a web server does"
+            return NOT_GRPC.seen(summary, evidence, "possible", candidates=_WEB_RIVALS)
         if call.http_status in _WANTS_LOGIN and not survey:
             if facts.login and facts.login.outcome == "refused":
                 return None

@@ -51,7 +51,7 @@ def pinned(rows: Rows, verdict: Verdict, settings: Sequence[Setting], bounds: Bo
         (setting,) = settings
         line = [f"that fits the default of {rows.owners[setting]}'s {setting.option}, {setting.default}"]
         others = [other for other in verdict.candidates or verdict.cause.rivals if other.cause != verdict.cause.name]
-        candidates = [as_candidate(rows, setting), *others] if verdict.confidence == "possible" else []
+        candidates = [as_candidate(rows, setting, is_lead=True), *others] if verdict.confidence == "possible" else []
         evidence = [*verdict.evidence, *line * bool(at_default)]
         return replace(verdict, cause=setting, evidence=evidence, candidates=candidates)
     candidates = [as_candidate(rows, setting) for setting in settings[:_MOST_CANDIDATES]]
@@ -64,10 +64,12 @@ def pinned(rows: Rows, verdict: Verdict, settings: Sequence[Setting], bounds: Bo
     return replace(verdict, candidates=candidates, confidence="possible")
 
 
-def as_candidate(rows: Rows, setting: Setting) -> Candidate:
+def as_candidate(rows: Rows, setting: Setting, is_lead: bool = False) -> Candidate:
+    """The finding itself gives the advice for its lead."""
     default = setting.default and f" (by default {setting.default})"
     summary = f"it is {rows.owners[setting]}'s {setting.option}{default}"
-    return rival(setting, summary, f"{setting.check}. If it fits: {rows.advice(setting, ()).removesuffix('.')}")
+    advice = "" if is_lead else f". If it fits: {rows.advice(setting, ()).removesuffix('.')}"
+    return rival(setting, summary, setting.check + advice)
 
 
 def default_of(setting: Setting) -> float | None:

@@ -79,11 +79,12 @@ class Renderer:
             yield self._bold("Other findings")
             others.sort(key=lambda finding: finding.severity == "info")
             for finding in others[:MOST_LINES]:
-                over = " (resolved)" if finding.state == "resolved" else ""
-                what = f"{finding.severity} {finding.kind}{over}: {finding.summary}"
+                over = ", resolved" if finding.state == "resolved" else ""
+                what = f"{finding.severity} {finding.kind} ({finding.confidence}{over}): {finding.summary}"
                 yield from self._row(finding.first_seen, self._account.seen_by[finding.id], finding.count, what)
                 for candidate in finding.candidates:
                     yield from self._wrapped(f"Candidate: {candidate.summary} {candidate.check}", " " * 6, " " * 9)
+                yield from self._wrapped(f"Next: {finding.advice}", " " * 6, " " * 9)
             yield from _more(len(others), "finding")
 
     def _withdrawn(self) -> Iterator[str]:

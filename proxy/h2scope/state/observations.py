@@ -348,12 +348,13 @@ class Ended(AboutCall, frozen=True):
     def lines(self) -> list[str]:
         said, upstream = f' "{self.message}"' if self.message else "", self.link.upstream
         request = f"{format_size(self.request.bytes)} ({'complete' if self.request.ended else 'still open'})"
-        response = format_size(self.response.bytes) if self.ending.answered else "nothing"
+        response = f"{format_size(self.response.bytes)}, last {format_duration(self.response_silence)} before"
+        response = response if self.response.bytes else "only headers" if self.ending.answered else "nothing"
         announced = ", ".join(filter(None, (upstream.software, upstream.via)))
         return [
             f"{self.method} (stream {self.id}) ended after {format_duration(self.age)} with {self.ending}{said}",
             f"the client had sent {request}, last {format_duration(self.request_silence)} before; "
-            f"the upstream {response}, last {format_duration(self.response_silence)} before",
+            f"the upstream {response}",
             self.link.client_line,
             *([f"the upstream calls itself {announced}"] if announced else []),
         ]

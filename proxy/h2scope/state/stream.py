@@ -108,7 +108,7 @@ class Stream:
     __slots__ = (
         "accepts", "authority", "content_type", "crowd", "detail", "ending", "grpc", "header_names", "http_status",
         "id", "in_flight", "long_lived", "message", "method", "notes", "number", "opened_at", "path", "request",
-        "response", "route", "rule", "siblings", "status", "timeout",
+        "response", "route", "rule", "siblings", "status", "timeout", "wants_body",
     )  # fmt: skip
 
     def __init__(self, stream_id: int, route: Route, method: str, now: float) -> None:
@@ -138,6 +138,8 @@ class Stream:
         # `grpc-status` and `grpc-message`; -1 until they come.
         self.status = -1
         self.message = ""
+        # Plain HTTP: a dialect is shown the start of an error's body, and with this of any.
+        self.wants_body = False
         # A dialect's private notes, and what it adds to the call's event.
         self.notes: object = None
         self.detail: dict[str, Any] | None = None

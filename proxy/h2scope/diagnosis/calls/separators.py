@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from h2scope.diagnosis import pinning
 from h2scope.diagnosis.calls.failing import DEADLINE, FAILING_CALLS
-from h2scope.diagnosis.cause import Cause, Kind, Verdict, rival, sentence
+from h2scope.diagnosis.cause import Cause, Kind, Setting, Verdict, rival, sentence
 from h2scope.diagnosis.contrast import Comparison, Queue, Separator
 from h2scope.diagnosis.detector import Desk
 from h2scope.diagnosis.measures import MEASURES, readings_of
@@ -85,8 +85,11 @@ def by_contrast(desk: Desk, verdict: Verdict, call: Failed, comparison: Comparis
     if comparison.queue is not None and verdict.cause is DEADLINE:
         return desk.pin(_queued(verdict, call, comparison.queue), call.link, call, {"workers": (-1, -1)})
     if not comparison.separators:
-        settings = [own for own in desk.settings(call.link, call, _UNMEASURED) if own.ends][:_MOST_SETTINGS]
-        candidates = [*(pinning.as_candidate(desk.rows, own) for own in settings), *verdict.cause.rivals]
+        settings = [own for own in desk.settings(call.link, call, _UNMEASURED) if _may_be_reached(desk, own, call)]
+        candidates = [
+            *(pinning.as_candidate(desk.rows, own) for own in settings[:_MOST_SETTINGS]),
+            *verdict.cause.rivals,
+        ]
         return replace(verdict, candidates=candidates)
     lead, *others = comparison.separators
     is_likely = comparison.is_clear and not others
@@ -127,6 +130,16 @@ def outgrown(measure: str, value: float, route: str) -> Callable[[AboutCall], st
         return None
 
     return disproof
+
+
+def _may_be_reached(desk: Desk, setting: Setting, call: Failed) -> bool:
+    """Other clients count toward a limit too, but one that is far from what was seen here is only a guess."""
+    readings, default = readings_of(call, *setting.measures), pinning.default_of(setting) or 0
+    listener = call.link.listener.name
+    return bool(setting.ends) and all(
+        value >= max(2, default / 2) and value > desk.samples.furthest(listener, name, call.at)
+        for name, value in readings.items()
+    )
 
 
 def _cause_of(separator: Separator) -> Cause:

@@ -83,7 +83,7 @@ class _Spell:
         if working & methods:
             others = "other calls of it succeed"
         else:
-            others = "other methods succeed" if working else "no call has succeeded since"
+            others = "other methods succeed" if working else "no call succeeded in that time"
         return [
             f"{self.count} in {format_duration(self.latest.at - self.since)}: {'; '.join(traits)}",
             f"failing: {', '.join(sorted(methods)[:_MOST_LISTED])}; {others}",
@@ -215,5 +215,7 @@ def _severity(spell: _Spell, call: Failed, cause: Cause) -> Severity:
     if ending.by == "proxy" or (ending.how == "trailers" and ending.status in _GRAVE):
         return "warning"
     is_login = failing.LOGIN in (cause, cause.parent)
-    may_pass = (ending.status in _PASSING or is_login) and call.at - spell.since < RESTART_TAKES
+    # A client that logs in again does so at once.
+    is_stuck = is_login and call.link.listener.successes.latest < spell.since
+    may_pass = (ending.status in _PASSING or is_login) and call.at - spell.since < (1 if is_stuck else RESTART_TAKES)
     return "warning" if spell.count >= _REPEATED and not may_pass else "info"

@@ -38,6 +38,7 @@ _PROBE_TAKES = 2.0
 _TOO_YOUNG_TO_DOUBT = 0.05
 _MOST_DOUBTS = 256
 _CLIENT_HABIT = 3
+_STEADY = 5
 
 # A product can add its own words for it.
 SAYS_TIMEOUT = ends("http", http=[408, 504])
@@ -185,7 +186,7 @@ class Timeouts(Detector):
 
     def _timed_out(self, call: Failed, says_so: bool) -> tuple[Verdict | None, bool]:
         """Also whether it surely is a timer, even if it is open which."""
-        link, how, readings = call.link, str(call.ending), readings_of(call, *CLOCKS)
+        link, how, readings = call.link, str(call.ending), _telling_clocks(call)
         timer = self._timers.add((link.listener.name, how), readings, call.at)
         if timer is None and not says_so:
             return None, False
@@ -215,9 +216,19 @@ class Timeouts(Detector):
             verdict = replace(verdict, candidates=[AGE_LIMIT.rivals[0], quota])
         # One that is confirmed may be for some calls only, and it is seen to be gone when it stops recurring.
         verdict = verdict if is_likely else replace(verdict, disproof=partial(_outlived, call.route, timer))
-        return self.desk.pin(verdict, link, call, around({clock: readings[clock] for clock in timer.clocks})), bool(
-            is_likely
-        )
+        bounds = around({clock: readings[clock] for clock in timer.clocks})
+        return self.desk.pin(verdict, link, call, bounds), bool(is_likely)
+
+
+def _telling_clocks(call: Failed) -> dict[str, float]:
+    """A silence no longer than the call's usual pause between messages is not what ended it."""
+    sent, received = call.request.messages, call.response.messages
+    messages = {"idle": sent + received, "request": sent, "response": received, "age": 0}
+    return {
+        clock: seconds
+        for clock, seconds in readings_of(call, *CLOCKS).items()
+        if messages[clock] < _STEADY or (call.age - seconds) / (messages[clock] + 1) < seconds * 0.9
+    }
 
 
 def _outlived(route: str, timer: Timer, call: AboutCall) -> str | None:

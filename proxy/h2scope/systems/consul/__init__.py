@@ -2,13 +2,13 @@
 
 from h2scope.catalogue import System
 from h2scope.diagnosis.rows import rows_in
-from h2scope.systems.consul import causes, errors, limits, openings, probed, subscriptions, survey
+from h2scope.systems.consul import blocking, causes, errors, limits, openings, probed, subscriptions, survey
 from h2scope.systems.consul.dialect import ConsulDialect
 from h2scope.systems.consul.survey import ConsulSurvey
 
 # fmt: off
 PRODUCT = System("Consul", rank=2, dialect=ConsulDialect, survey=ConsulSurvey, ports=[8300, 8500, 8501, 8502, 8503],
-    rows=rows_in(causes, errors, limits, openings, subscriptions, probed, survey),
+    rows=rows_in(causes, errors, limits, openings, subscriptions, blocking, probed, survey),
     hints={
         "connection-limit": "Consul: http_max_conns_per_client and rpc_max_conns_per_client",
         "grpc-port": "Consul on 8502",

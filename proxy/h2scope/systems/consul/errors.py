@@ -70,7 +70,8 @@ CLUSTER = [
     _error("raft-busy", ["timed out enqueuing operation"], "the leader gets writes faster than it can commit them",
         "Write less, and check the servers' disks (consul.raft.commitTime).", severity="warning"),
     _error("no-datacenter", ["No path to datacenter"], "the servers know no datacenter of that name",
-        "Compare the request's `dc`, and primary_datacenter, with `consul catalog datacenters`. If the name is right, "
+        "Compare the request's `dc`, and primary_datacenter (or the older acl_datacenter), with `consul catalog "
+        "datacenters`. If the name is right, "
         "join the servers over the WAN (retry_join_wan, port 8302).", severity="warning", confirmed=True),
     _error("datacenter-down", ["Remote DC has no server currently reachable"],
         "the datacenter is known, but none of its servers is",

@@ -9,6 +9,7 @@ from h2scope.diagnosis.rows import rows_in
 from h2scope.systems.etcd import errors, http_errors, limits, survey, watch_errors
 from h2scope.systems.etcd.dialect import EtcdDialect
 from h2scope.systems.etcd.findings import (
+    advertised,
     cluster,
     joining,
     judge,
@@ -25,7 +26,7 @@ from h2scope.systems.etcd.survey import EtcdSurvey
 PRODUCT = System("etcd", rank=1, dialect=EtcdDialect, survey=EtcdSurvey, ports=[2379, 2380, 4001],
     error_prefixes=(errors.PREFIX,),
     rows=rows_in(errors, http_errors, limits, watch_errors,
-        quorum, membership, cluster, judge, leadership, leases, lease_ttl, joining, vitals, survey),
+        quorum, membership, cluster, judge, leadership, leases, lease_ttl, joining, advertised, vitals, survey),
     hints={
         "avoid-goaway": "With npm's etcd3, keep one watcher open in the election's namespace so that it sends no "
             "GOAWAY, or set `faultHandling` to retry with no circuit breaker.",

@@ -4,7 +4,7 @@ from h2scope.connection.reader import MessageReader
 from h2scope.state.endings import Ending
 from h2scope.state.link import Link
 from h2scope.state.stream import Stream
-from h2scope.systems.etcd.clusters import Clusters
+from h2scope.systems.etcd.clusters import MOST_URLS, Clusters
 from h2scope.systems.etcd.readers import HEADER_BYTES, HeaderReader
 from h2scope.systems.etcd.state import Cluster
 from h2scope.wire.message import Message
@@ -76,4 +76,5 @@ class MembersReader(CallReader):
     def answered(self, link: Link, stream: Stream, cluster: Cluster, response: Message, now: float) -> None:
         self.clusters.note_members(link, cluster, response.messages(self._number), now)
         if self._is_listing:
+            stream.add_detail("client_urls", [url for own in cluster.listed for url in own.client_urls][:MOST_URLS])
             cluster.listed_at = {**cluster.listed_at, link.listener.name: now}

@@ -11,7 +11,7 @@ from h2scope.diagnosis.rows import rows_in
 from h2scope.state.link import Link
 from h2scope.state.stream import Stream
 from h2scope.systems.etcd import errors, http_errors, limits
-from h2scope.systems.etcd.clusters import Clusters
+from h2scope.systems.etcd.clusters import MOST_URLS, Clusters
 from h2scope.systems.etcd.errors import V2_RAFT_INTERNAL
 from h2scope.wire.text import wire_text
 
@@ -22,6 +22,9 @@ _ROUTE = re.compile(
     r"|/health|/livez|/readyz|/version)(?:/|$)"
 )
 _WAITS = ("/watch", "/lease/keepalive", "/lock/lock", "/election/campaign", "/election/observe", "/snapshot")
+_LISTS = ("/v2/members", "/v2/machines")
+_CLIENT_URLS = re.compile(rb'"clientURLs":\[([^\]]*)')
+_URL = re.compile(rb"https?://[\w.:\[\]-]+")
 _V2_WAIT = re.compile(rb"(?:^|&)wait=true(?:&|$)")
 _V2_CODE = re.compile(rb'"errorCode":\s*([0-9]{1,4})')
 _PHRASES = Phrases(rows_in(errors, http_errors, limits))
@@ -53,6 +56,7 @@ def route_of(path: str) -> str | None:
 
 def note_request(stream: Stream, query: bytes) -> None:
     route = stream.route.name
+    stream.wants_body = route == "/health" or route in _LISTS
     if route.endswith(_WAITS) or (route.endswith("/v2/keys") and _V2_WAIT.search(query)):
         stream.long_lived = True
 
@@ -65,6 +69,9 @@ def note_response(clusters: Clusters, link: Link, stream: Stream, answer: HttpAn
         if re.fullmatch(rb"[0-9]{1,18}", term):
             clusters.note_term(link, stream, cluster, int(term), now)
         cluster.v2_seen_at, stream.route.is_served = now, True
+    if answer.status == 200 and stream.route.name in _LISTS:
+        listed = b" ".join(_CLIENT_URLS.findall(answer.body)) if answer.body.startswith(b"{") else answer.body
+        stream.add_detail("client_urls", [wire_text(url, 200) for url in _URL.findall(listed)[:MOST_URLS]])
     if answer.status < 400:
         return
     body = _decode(answer.body)

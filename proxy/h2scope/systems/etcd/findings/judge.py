@@ -10,7 +10,7 @@ from h2scope.diagnosis.facts import ListedMember, Page, ProbeFacts, Rpc
 from h2scope.diagnosis.signs import said
 from h2scope.state.units import format_duration
 from h2scope.systems.etcd import errors
-from h2scope.systems.etcd.findings import cluster, joining, quorum, vitals
+from h2scope.systems.etcd.findings import advertised, cluster, joining, quorum, vitals
 from h2scope.systems.etcd.findings.quorum import ANSWERS, Presence
 from h2scope.systems.etcd.http import v2_error
 from h2scope.systems.etcd.state import hex_id
@@ -73,6 +73,8 @@ def judge_etcd(facts: ProbeFacts, known: Mapping[int, Presence]) -> list[Verdict
     verdicts += _judge_alarms(facts)
     verdicts += _compare_views([facts, *filter(None, (_own_view(facts, member) for member in others))])
     verdicts += joining.judge_urls(facts, {member for member, own in presences.items() if own is ANSWERS})
+    if not (facts.by_proxy or facts.whole_cluster or etcd.peer_cluster_id):
+        verdicts += advertised.judge_addresses([url for own in etcd.members for url in own.client_urls], facts.target)
     if etcd.is_learner:
         summary = f"the etcd member behind {facts.target} is a learner, and refuses most calls"
         seen = "Status says that it is a learner" if etcd.status and etcd.status.learner else f"a read got {etcd.read}"

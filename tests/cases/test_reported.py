@@ -1,0 +1,51 @@
+"""Failures that people have reported in public, as they met them."""
+
+import contextlib
+import http.client
+
+import pytest
+
+from tests.support import net
+from tests.support.etcd import Etcd
+
+
+def fetch(address, path, timeout=10, **headers):
+    with contextlib.closing(http.client.HTTPConnection(*net.split(address), timeout=timeout)) as client:
+        client.request("GET", path, headers=headers)
+        answer = client.getresponse()
+        answer.read()
+        return answer
+
+
+def test_an_error_that_comes_in_gzip(watch, consul):
+    proxy = watch(consul.address)
+    answer = fetch(proxy.address, "/v1/kv/a?dc=gone", **{"Accept-Encoding": "gzip"})
+    assert answer.headers["content-encoding"] == "gzip"
+    proxy.expect("failing-calls", "primary_datacenter", cause="consul-no-datacenter")
+
+
+@pytest.mark.parametrize("timeout", [1, 5])
+def test_a_read_timeout_that_is_no_longer_than_a_blocking_querys_wait(watch, consul, timeout):
+    proxy = watch(consul.address)
+    index = fetch(proxy.address, "/v1/kv/a").headers["x-consul-index"]
+    for _ in range(3):
+        with contextlib.suppress(TimeoutError):
+            fetch(proxy.address, f"/v1/kv/a?index={index}&wait=1100ms", timeout)
+    proxy.wait_idle()
+    if timeout == 1:
+        proxy.expect("failing-calls", "a sixteenth", cause="consul-wait-over-read-timeout", confidence="likely")
+    else:
+        assert not proxy.findings()
+
+
+@pytest.mark.parametrize("advertised", ["http://0.0.0.0:2379", None])
+def test_clients_that_follow_the_advertised_address(start, watch, advertised):
+    etcd = start(Etcd("--enable-v2", *([f"--advertise-client-urls={advertised}"] if advertised else [])))
+    proxy = watch(etcd.address)
+    for _ in range(2):
+        fetch(proxy.address, "/v2/members")
+    proxy.wait_idle()
+    if advertised:
+        proxy.expect("etcd-advertised-address", advertised, "--advertise-client-urls", severity="warning")
+    else:
+        assert not proxy.findings()
