@@ -14,12 +14,12 @@ from h2scope.connection.gate import Gate
 from h2scope.connection.http1 import SwitchedProtocols
 from h2scope.connection.inspector import Inspector
 from h2scope.connection.interpreter import Interpreter
-from h2scope.connection.observer import freeze_link
+from h2scope.connection.observer import freeze_call, freeze_link
 from h2scope.events import CloseKind, ConnectionOpen, InspectionLost, OpenStream, Sender, Side
 from h2scope.rules.book import RuleBook
 from h2scope.state.limits import InspectionError, LimitExceeded
 from h2scope.state.link import OPENING_BYTES, Link
-from h2scope.state.observations import Closed, LostSight
+from h2scope.state.observations import Closed, Forsaken, LostSight
 
 NEVER: Final = math.inf
 
@@ -192,6 +192,9 @@ class Connection:
             link.closed_at = now
             link.silence_before_close = link.silence(now)
             link.error = error
+            if by == "client" and link.client.speaks == "http1" and link.streams:
+                stream, frozen = next(iter(link.streams.values())), freeze_link(self.interpreter, link)
+                self.scope.observe(freeze_call(Forsaken, link, frozen, stream, now, ()))
 
     def _pass_closes_on(self, now: float) -> None:
         client, upstream = self.link.client, self.link.upstream

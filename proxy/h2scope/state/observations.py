@@ -323,6 +323,10 @@ class Waiting(AboutCall, frozen=True):
     beside: str
 
 
+class Forsaken(AboutCall, frozen=True):
+    """An HTTP/1 call whose client has just closed the connection. The server may yet answer it."""
+
+
 class Succeeded(AboutCall, frozen=True):
     """One of a bounded sample of the calls that ended well."""
 

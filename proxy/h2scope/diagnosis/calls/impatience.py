@@ -5,7 +5,7 @@ from typing import NamedTuple
 from h2scope.diagnosis.calls.failing import FAILING_CALLS
 from h2scope.diagnosis.cause import Cause, Outcome, ProbeWish, rival
 from h2scope.diagnosis.detector import Desk, Detector, sees
-from h2scope.state.observations import AboutCall, Ended, Succeeded
+from h2scope.state.observations import AboutCall, Ended, Forsaken
 from h2scope.state.timers import SHORTEST_TIMER, Timer, TimerSpotter
 from h2scope.state.units import format_duration
 
@@ -41,16 +41,12 @@ class Impatience(Detector):
         super().__init__(desk)
         self._timers = TimerSpotter(desk.limits.findings)
 
-    @sees(Ended, Succeeded)
+    @sees(Ended, Forsaken)
     def left(self, call: AboutCall) -> list[Outcome]:
-        """A server may answer a waiting call as soon as it sees the client close, which looks like a success."""
-        link = call.link
-        if isinstance(call, Ended):
-            has_left = call.ending.by == "client" and not call.ending.answered
-        else:
-            has_left = link.closed_by == "client" and call.at - link.closed_at < SHORTEST_TIMER
-        waited = (link.closed_at or call.at) - call.opened_at
-        if call.grpc or not has_left or waited < SHORTEST_TIMER or not call.request.ended:
+        link, waited = call.link, call.age
+        if isinstance(call, Ended) and (call.ending.by != "client" or link.client.speaks == "http1"):
+            return []
+        if call.grpc or waited < SHORTEST_TIMER or call.response.header_bytes or not call.request.ended:
             return []
         timer = self._timers.add((link.listener.name, call.route), {"age": waited}, call.at)
         seen = Abandoned(call, waited, timer if timer and timer.is_confirmed else None)

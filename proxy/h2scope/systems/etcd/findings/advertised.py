@@ -14,9 +14,9 @@ _MOST_LISTED = 4
 
 # fmt: off
 ADVERTISED = Kind("etcd-advertised-address", "warning",
-    "etcd's member list names an address that is not the one at which it was reached. It is `info` for an address that "
-    "means something only on the member's own machine, and a `warning` when clients keep fetching the list and "
-    "leaving.",
+    "etcd's member list names an address that is not the one at which it was reached. It is `info` if that address "
+    "means something only on the member's own machine, or if clients keep fetching the list and leaving. With both it "
+    "is a `warning`.",
     "A client that syncs its endpoints goes on to dial the listed address. Set --advertise-client-urls to one that "
     "clients can reach, or turn that syncing off in the client (etcdctl v2: --no-sync).", confidence="possible",
     rivals=[
@@ -52,7 +52,9 @@ class Advertised(Detector):
 
     @sees(Succeeded)
     def fetched(self, call: Succeeded) -> Iterator[Verdict]:
-        if urls := call.detail.get("client_urls"):
+        urls = call.detail.get("client_urls")
+        # A list that leads back to the proxy is as it should be.
+        if urls and not any(url.endswith(f"//{own.listen}") for url in urls for own in self.desk.listeners.values()):
             self._fetched.set(call.link.id, urls)
             yield from judge_addresses(urls, call.link.listener.upstream)
 
@@ -61,8 +63,7 @@ class Advertised(Detector):
         link, listener = seen.link, seen.link.listener
         if (urls := self._fetched.get(link.id)) and link.closed_by == "client":
             left = self._left[listener.name] = (self._left.get(listener.name, 0) + 1) * (link.calls == 1)
-            # A list that leads back to the proxy is as it should be.
-            if left >= _HABIT and not any(url.endswith(listener.listen) for url in urls):
+            if left >= _HABIT:
                 yield from judge_addresses(urls, listener.upstream, left)
 
 
