@@ -2,11 +2,15 @@
 rule_files: [alerts.yml]
 
 tests:
-  - name: a finding alerts at once, with its page, unless it was injected or is only info
+  - name: a finding alerts at once, with its page, unless it was injected, is only info or follows from another
     interval: 1m
     input_series:
-      - series: h2scope_findings_active{instance="a", listener="etcd", kind="no-leader", severity="error", injected="false"}
+      - series: h2scope_findings_active{instance="a", listener="etcd", kind="no-leader", severity="error", injected="false", consequence="false"}
         values: _ 1 0 0 0 0
+      - series: h2scope_findings_active{instance="a", listener="etcd", kind="lease-lost", severity="error", injected="false", consequence="true"}
+        values: 1x5
+      - series: h2scope_findings_active{instance="a", listener="etcd", kind="failing-calls", severity="warning", injected="false", consequence="true"}
+        values: 1x5
       - series: h2scope_findings_active{instance="a", listener="etcd", kind="lease-at-risk", severity="warning", injected="false"}
         values: _ 1 0 0 0 0
       - series: h2scope_findings_active{instance="a", listener="etcd", kind="lease-lost", severity="error", injected="true"}

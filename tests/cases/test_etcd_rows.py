@@ -142,7 +142,8 @@ def test_v2_on_and_gateway_off(start, watch):
 
 
 @pytest.mark.parametrize(
-    ("alarm", "cause", "advice"), [(1, "etcd-no-space", "--quota-backend-bytes"), (2, "etcd-corrupt", "alarm list")]
+    ("alarm", "cause", "advice"),
+    [(1, "etcd-alarm-nospace", "--quota-backend-bytes"), (2, "etcd-alarm-corrupt", "alarm list")],
 )
 def test_alarm(etcd, start, refused, alarm, cause, advice):
     start(EtcdClient(etcd.address)).call(MAINTENANCE + "Alarm", {1: 1, 2: id_of(etcd), 3: alarm})

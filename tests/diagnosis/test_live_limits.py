@@ -182,4 +182,4 @@ def test_corruption_alarm(etcd, through):
     activate, corrupt = 1, 2
     client.unary("/etcdserverpb.Maintenance/Alarm", encode({1: activate, 2: member, 3: corrupt}))
     fails(client.unary, PUT, encode({1: b"k"}))
-    proxy.expect("failing-calls", "corrupt cluster", "CORRUPT alarm", "Replace that member", severity="error")
+    proxy.expect("etcd-alarm", "corrupt cluster", "CORRUPT alarm", "Replace that member", severity="error")

@@ -104,12 +104,14 @@ def test_leases_that_end_on_purpose_raise_no_alarm(etcd, start, run_proxy):
 def test_one_leader_change_is_an_event_and_three_are_churn(etcd_cluster, start, run_proxy, tmp_path):
     proxy = one_listener_a_member(run_proxy, tmp_path, etcd_cluster)
     clients = members_by_id(start, proxy.addresses.values())
+    # The proxy does not see these calls, so it knows no reason for the elections.
+    direct = members_by_id(start, [member.address for member in etcd_cluster])
     first = next(iter(clients.values()))
     lease, term = first.grant(600), first.call(STATUS).uint(6)
 
     def change_leader():
         leader = first.call(STATUS).uint(4)
-        move_leader(clients, leader, next(member for member in clients if member != leader))
+        move_leader(direct, leader, next(member for member in clients if member != leader))
         for client in clients.values():
             wait_until(lambda client=client: client.put("key", "value", timeout=10), ignoring=(grpc.RpcError,))
 

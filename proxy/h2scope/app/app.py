@@ -21,6 +21,7 @@ from h2scope.config.errors import ConfigError
 from h2scope.config.model import Config
 from h2scope.connection.observer import Rounds, freeze_listener
 from h2scope.diagnosis.cause import ProbeWish
+from h2scope.diagnosis.detector import Patience
 from h2scope.diagnosis.engine import Diagnosis
 from h2scope.diagnosis.facts import Probed
 from h2scope.outputs.history import History
@@ -56,7 +57,8 @@ class App:
         scope.clock_offset = time.time() - monotonic()
         scope.proxy_variables = [name for name in _PROXY_VARIABLES if os.environ.get(name)]
         self.rules = RuleBook(scope, config.fault_mode, catalogue.shapes)
-        self.diagnosis = Diagnosis(scope, catalogue.rows, may_probe=not config.no_probe)
+        patience = Patience(config.restart_time, config.member_down_time)
+        self.diagnosis = Diagnosis(scope, catalogue.rows, not config.no_probe, patience)
         self.log = EventLog(scope)
         # Called on the loop with every event, so they must not block.
         self.observers: list[Callable[[events.Event], None]] = []
@@ -68,7 +70,7 @@ class App:
         self._tally = Tally()
         self._history = History(scope)
         self._backlog = Backlog(self._examine)
-        self._metrics = Metrics(scope, dialects, self._tally, self.rules, self.diagnosis.findings, self.log.dropped)
+        self._metrics = Metrics(scope, dialects, self._tally, self.rules, self.diagnosis, self.log.dropped)
         self._servers = {listener.name: Server(interpreter, self.rules, listener) for listener in config.listeners}
         self._rule_files = RuleFiles(config.rules, self.rules, monotonic())
         self._admin_sockets: list[socket.socket] = []

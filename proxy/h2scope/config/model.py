@@ -74,6 +74,10 @@ class Config(ListenerOptions, kw_only=True):
     admin: Annotated[AdminText, doc("Address of /metrics, /healthz, the API and the page; or off.")] = DEFAULT_ADMIN
     admin_token: Annotated[str | None, doc("Bearer token for the API and the page. Best set as a variable.")] = None
     no_probe: Annotated[bool, doc("Never open a connection that no client asked for.")] = False
+    restart_time: Annotated[Duration, doc("How long an upstream may be down before that is an error.")] = 8.0
+    member_down_time: Annotated[
+        Duration, doc("How long an etcd member may be down, while others serve, before that is a warning.")
+    ] = 120.0
     drain_time: Annotated[Duration, doc("How long open calls may go on after SIGTERM.")] = 3.0
     limits: Limits = field(default_factory=Limits)
 

@@ -10,7 +10,7 @@ from string import Formatter
 from typing import Any, NamedTuple, get_args, get_type_hints
 
 from h2scope.diagnosis.signs import Sign
-from h2scope.events import Candidate, Confidence, Severity
+from h2scope.events import Candidate, Confidence, Finding, Severity
 from h2scope.state.observations import AboutCall
 from h2scope.state.units import format_duration, format_size
 
@@ -34,7 +34,7 @@ class Cause:
         severity: Severity | None = None, confidence: Confidence = "likely", key: str = "", count: int = 1,
         lasts: float = 0.0, follows: Sequence[Kind] = (), refinable: bool = False, rivals: Sequence[Candidate] = (),
         means: str = "", check: str = "", measures: Sequence[str] = (), is_fallback: bool = False,
-        confirmed: bool = False, in_client: bool = False,
+        confirmed: bool = False, passes: bool = False, in_client: bool = False,
     ) -> None:  # fmt: skip
         self.name, self.parent, self.when, self.summary, self.evidence = name, parent, when, summary, evidence
         self.confidence, self.count, self.refinable = confidence, count, refinable
@@ -60,6 +60,8 @@ class Cause:
         self.is_fallback = is_fallback
         # A case in tests/cases/ has seen the real program do this. A product's other rows are from its source.
         self.confirmed = confirmed
+        # Clients get over it by themselves, whatever its status, so it matters only if it goes on.
+        self.passes = passes
         if parent is not None:
             self.kind = parent.kind
         self._check()
@@ -192,6 +194,9 @@ class Verdict:
     disproof: Callable[[AboutCall], str | None] | None = None
     # It weighs the finding's evidence anew, so its words replace the old ones even if they are weaker.
     revises: bool = False
+    # It leads an incident. This is shown every other finding, with when that was last seen, and says which follow from
+    # it. Those are no graver than the incident, unless their kind `is_real`.
+    takes_in: Callable[[Finding, float], bool] | None = None
 
     @property
     def kind(self) -> Kind:

@@ -16,6 +16,7 @@ _MANY = 50
 _FEW = 8
 # An answer this soon after a connection was turned away may have been on its way before.
 _IN_FLIGHT = 0.05
+_SAME_BURST = 2.0
 
 # fmt: off
 CONNECTION_LIMIT = Kind("connection-limit", "error",
@@ -37,6 +38,7 @@ NO_DESCRIPTORS = Cause("upstream-out-of-descriptors", CONNECTION_LIMIT,
 class _Served(NamedTuple):
     client: str
     opened_at: float
+    answered_at: float
     heard_at: float
     is_idle: bool
     protocol: str
@@ -61,7 +63,7 @@ class Crowds(Detector):
             client = link.client.address.rpartition(":")[0] + (link.client.software and f" ({link.client.software})")
             is_idle = not link.open_calls and link.client.speaks != "tls"
             self._served[listener][link.id] = _Served(
-                client, link.opened_at, link.upstream.last_byte_at, is_idle, link.protocol
+                client, link.opened_at, link.upstream.first_byte_at, link.upstream.last_byte_at, is_idle, link.protocol
             )
         if link.served or (link.client.speaks == "tls" and link.upstream.bytes):
             self._newest_served_at[listener] = max(self._newest_served_at[listener], link.opened_at)
@@ -90,7 +92,9 @@ class Crowds(Detector):
         return self._closing_since[listener]
 
     def _weigh(self, listener: str, since: float, is_closed: bool, link: SeenLink | None) -> Verdict | None:
-        served, known = self._served[listener].values(), self.desk.listeners[listener]
+        known, everyone = self.desk.listeners[listener], self._served[listener].values()
+        # Those that waited as well were no older: a server that has just started is working through them.
+        served = [one for one in everyone if one.answered_at < since + _SAME_BURST]
         heard_at = max((one.heard_at for one in served), default=0.0)
         old_ones_work = bool(served) and max(heard_at, known.successes.latest) > since + _IN_FLIGHT
         held = len(served) if link is None or not is_closed else link.crowd - 1

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 from h2scope.diagnosis import pinning
 from h2scope.diagnosis.cause import Cause, Outcome, Setting, Verdict
@@ -38,6 +38,13 @@ explains = partial(_role, "explains")
 sees = partial(_role, "sees")
 
 
+class Patience(NamedTuple):
+    """For how many seconds a server may be down: on its own, and while other members of its cluster serve."""
+
+    restart: float = 8.0
+    member_down: float = 120.0
+
+
 class Detector:
     def __init__(self, desk: Desk) -> None:
         self.desk = desk
@@ -52,9 +59,10 @@ class Detector:
 class Desk:
     """All that a detector may consult besides its observation. None of it is live state."""
 
-    def __init__(self, scope: Scope, rows: Rows, may_probe: bool) -> None:
+    def __init__(self, scope: Scope, rows: Rows, may_probe: bool, patience: Patience | None = None) -> None:
         self.rows = rows
         self.may_probe = may_probe
+        self.patience = patience or Patience()
         self.limits = scope.limits
         self.findings = FindingStore(scope, rows)
         self.samples = Samples(rows)

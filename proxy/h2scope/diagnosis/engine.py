@@ -5,10 +5,11 @@ from dataclasses import replace
 from itertools import chain
 
 from h2scope.diagnosis.cause import Outcome, ProbeWish, Resolved, Verdict
-from h2scope.diagnosis.detector import Desk
+from h2scope.diagnosis.detector import Desk, Patience
 from h2scope.diagnosis.facts import Probed
 from h2scope.diagnosis.rows import Rows
 from h2scope.diagnosis.stalls import Standstills
+from h2scope.diagnosis.store import Reviewed
 from h2scope.diagnosis.wishes import WishQueue
 from h2scope.events import Finding, Probe
 from h2scope.state.observations import AboutCall, AboutLink, Concluded, Observation, SeenListener, Succeeded, Tick
@@ -18,15 +19,18 @@ from h2scope.state.scope import Scope
 class Diagnosis:
     """It only writes to the scope."""
 
-    def __init__(self, scope: Scope, rows: Rows, may_probe: bool) -> None:
+    def __init__(self, scope: Scope, rows: Rows, may_probe: bool, patience: Patience | None = None) -> None:
         self._emit = scope.emit
-        self._desk = Desk(scope, rows, may_probe)
+        self._desk = Desk(scope, rows, may_probe, patience)
         self._store = self._desk.findings
         self._wishes = WishQueue()
         self._stalls = Standstills()
 
     def findings(self) -> list[Finding]:
         return self._store.all()
+
+    def consequences(self) -> set[str]:
+        return self._store.consequences()
 
     def take_wishes(self) -> list[ProbeWish]:
         return self._wishes.take()
@@ -61,6 +65,11 @@ class Diagnosis:
         if isinstance(seen, Tick):
             self._store.sweep(now)
             self._wishes.grant(now)
+        if self._store.has_changed or isinstance(seen, Tick | Probed):
+            review = Reviewed(at=now)
+            for outcome in chain.from_iterable(desk.answers("sees", review)):
+                self._accept(outcome, review)
+            self._store.has_changed = False
 
     def conclude(self, now: float, listeners: Sequence[SeenListener] = ()) -> None:
         """At the end of a run or a capture: says what was held back, and every finding's final count."""

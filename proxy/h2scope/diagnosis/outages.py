@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from h2scope.diagnosis.cause import Outcome, ProbeWish, Resolved, Verdict
-from h2scope.diagnosis.detector import Desk
+from h2scope.diagnosis.detector import Desk, Patience
 from h2scope.diagnosis.reaching import UPSTREAM_DOWN
 from h2scope.events import Severity
 from h2scope.state.observations import SeenListener
 from h2scope.state.units import format_duration
 
-RESTART_TAKES = 8.0
+RESTART_TAKES = Patience().restart
 # Longer than gRPC's longest pause between attempts to connect.
 _FORGOTTEN_AFTER = 150.0
 _FLAPPING = 5
@@ -49,12 +49,13 @@ class Outages:
         return self._graded(outage, verdict.count)
 
     def sweep(self, now: float) -> Iterator[Outcome]:
+        ask_after = self._desk.patience.restart
         for outage in list(self._outages.values()):
             if outage.over or now - outage.last_at > _FORGOTTEN_AFTER:
                 continue
             if self._recovered(outage):
                 yield self._end(outage)
-            elif now - outage.since >= RESTART_TAKES and now - outage.last_at >= 1 and outage.verdict.rule is None:
+            elif now - outage.since >= ask_after and now - outage.last_at >= 1 and outage.verdict.rule is None:
                 yield ProbeWish(outage.listener, "is the upstream still down?")
 
     def probed(self, listener: str, still_down: bool, now: float) -> Iterator[Outcome]:
@@ -76,13 +77,17 @@ class Outages:
 
     def _graded(self, outage: _Outage, count: int) -> Verdict:
         lasted = outage.last_at - outage.since
+        allowed = self._desk.patience.restart
         severity: Severity
-        if lasted >= RESTART_TAKES:
+        if lasted >= allowed:
             severity, line = "error", f"it has lasted {format_duration(lasted)}"
         elif outage.number >= _FLAPPING:
             severity, line = "warning", f"it has failed and recovered {outage.number} times in short succession"
         else:
-            severity, line = "info", f"a restart looks the same; it is an error if it lasts {RESTART_TAKES:g}s"
+            severity, line = "info", f"a restart looks the same; it is an error if it lasts {format_duration(allowed)}"
+            line += ", unless other members of its cluster serve" * any(
+                other.system and other.name != outage.listener for other in self._desk.listeners.values()
+            )
         verdict = outage.verdict
         evidence = [*verdict.evidence, line]
         return replace(

@@ -6,7 +6,8 @@ from h2scope.diagnosis.openings import suspects
 # fmt: off
 UPSTREAM_DOWN = Kind("upstream-down", "error",
     "The upstream cannot be reached, or a proxy cannot reach the server behind it. This is `info` for the 8 s that a "
-    "restart takes, an `error` if it lasts, and a `warning` if it keeps coming back.",
+    "restart takes (`--restart-time`), an `error` if it lasts, and a `warning` if it keeps coming back. For a member "
+    "of a cluster whose other members serve, it has the severity of `member-down`.",
     "Check that the server runs and listens on that address ({listen-address}), that no firewall is in the way, and "
     "that --upstream is right.")
 NO_SUCH_NAME = Cause("name-unresolved", UPSTREAM_DOWN,

@@ -5,7 +5,7 @@ import math
 import zlib
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import get_args
+from typing import NamedTuple, get_args
 
 from msgspec.structs import replace
 
@@ -13,7 +13,7 @@ from h2scope.diagnosis.cause import Kind, Resolved, Verdict, sentence
 from h2scope.diagnosis.lineup import Lineup
 from h2scope.diagnosis.rows import Rows
 from h2scope.events import Confidence, Finding, Severity
-from h2scope.state.observations import AboutCall
+from h2scope.state.observations import AboutCall, Observation
 from h2scope.state.scope import Scope
 
 _SEVERITIES = get_args(Severity)
@@ -22,6 +22,11 @@ _CONFIDENCES = get_args(Confidence)[::-1]
 _FIRST_REPEAT = 5.0
 _LONGEST_REPEAT = 60.0
 _REMEMBERED_CALLS = 4096
+# What was under way when a cause ended can still fail for this long.
+_AFTERMATH = 10.0
+# A cause is found at most this long after its consequence was last seen.
+_FOUND_WITHIN = 30.0
+_LONGEST_CHAIN = 8
 
 # listener, kind, key, injected
 _Identity = tuple[str | None, Kind, str, bool]
@@ -70,10 +75,27 @@ def weight(finding: Finding) -> tuple[int, int]:
     return _SEVERITIES.index(finding.severity), _CONFIDENCES.index(finding.confidence)
 
 
+class Reviewed(Observation, frozen=True):
+    """After a round, and after any observation that opened a finding, closed one or changed its severity."""
+
+
+class Standing(NamedTuple):
+    """An open finding, with when it opened and when it was last seen."""
+
+    finding: Finding
+    since: float
+    seen_at: float
+
+
 @dataclass
 class _Kept:
     finding: Finding
     expires_at: float
+    since: float = 0.0
+    seen_at: float = 0.0
+    closed_at: float = -math.inf
+    # The rank of the gravest finding that it has followed from since its latest sighting.
+    covered_by: int = -1
     follows: Sequence[Kind] = ()
     # Of its latest sighting.
     rule: str | None = None
@@ -89,6 +111,11 @@ class FindingStore:
         self.lineup = Lineup(rows.products)
         # Of the open findings that a later call can withdraw.
         self._disproofs: dict[_Identity, Callable[[AboutCall], str | None]] = {}
+        # Of the open findings that lead an incident, by id.
+        self._incidents: dict[str, Callable[[Finding, float], bool]] = {}
+        # For the kinds that hold for a whole cluster: by listener, all the listeners of its cluster.
+        self.shared: dict[Kind, dict[str, Collection[str]]] = {}
+        self.has_changed = False
         # Least recently seen first.
         self._entries: dict[_Identity, _Kept] = {}
         self._by_id: dict[str, _Kept] = {}
@@ -105,6 +132,17 @@ class FindingStore:
                 return entry.finding
         return None
 
+    def standing(self, kind: Kind, listener: str | None) -> Standing | None:
+        """Like `find`, among those that are not injected."""
+        for (own_listener, own_kind, _, injected), entry in reversed(self._entries.items()):
+            if own_kind == kind and own_listener == listener and entry.finding.state == "open" and not injected:
+                return Standing(entry.finding, entry.since, entry.seen_at)
+        return None
+
+    def consequences(self) -> set[str]:
+        """The ids of the findings that need no alert of their own: each follows from one that is at least as grave."""
+        return {name for name, entry in self._by_id.items() if entry.covered_by >= weight(entry.finding)[0]}
+
     def is_open(self, kind: Kind, listener: str | None, key: str) -> bool:
         """Of a finding that is not injected."""
         entry = self._entries.get((listener, kind, key, False))
@@ -120,6 +158,7 @@ class FindingStore:
         return self._explained_calls.get((conn, stream))
 
     def add(self, verdict: Verdict, now: float) -> None:
+        verdict = self._at_home(verdict)
         found = self.lineup.upstream(verdict.listener, with_hop=verdict.rule is None)
         verdict = dataclasses.replace(verdict, products={*verdict.products, *found})
         finding = finding_of(verdict, self._rows, "", self.lineup.client(verdict.conn))
@@ -127,12 +166,18 @@ class FindingStore:
         if (cause := self._by_id.get(verdict.caused_by or "")) and cause.finding.injected:
             finding.injected = True
         identity = (verdict.listener, verdict.kind, verdict.key, finding.injected)
+        incident = None if verdict.takes_in else self._incident_of(finding, now)
+        if incident is not None and not verdict.kind.is_real and weight(incident)[0] < weight(finding)[0]:
+            finding.severity, verdict = incident.severity, dataclasses.replace(verdict, revises=True)
         entry = self._entries.pop(identity, None)
+        before = entry and (entry.finding.state, entry.finding.severity)
         if entry is None:
             entry = self._begin(identity, finding, now)
         else:
             entry.finding = self._folded(entry.finding, finding, verdict)
         self._entries[identity] = entry
+        entry.since, entry.seen_at = entry.since if before and before[0] == "open" else now, now
+        self.has_changed |= before != ("open", entry.finding.severity)
         if verdict.is_news:
             entry.written = None
         if entry.finding.summary == finding.summary:
@@ -145,7 +190,12 @@ class FindingStore:
             self._explained_calls[verdict.conn, verdict.stream] = entry.finding
             if len(self._explained_calls) > _REMEMBERED_CALLS:
                 del self._explained_calls[next(iter(self._explained_calls))]
+        if incident is not None:
+            self._take_in(entry, incident, now)
+        entry.covered_by = self._cover(entry, now)
         self._write_if_due(entry, now)
+        if verdict.takes_in is not None:
+            self._lead(entry, verdict.takes_in, now)
 
     def confront(self, call: AboutCall) -> None:
         for identity, disproof in list(self._disproofs.items()):
@@ -165,11 +215,56 @@ class FindingStore:
             if now >= entry.expires_at:
                 self._close(entry, now)
             self._write_if_due(entry, now)
+            if entry.finding.state == "open":
+                entry.covered_by = max(entry.covered_by, self._cover(entry, now))
 
     def flush(self, now: float) -> None:
         for entry in self._entries.values():
             entry.written_at = -math.inf
             self._write_if_due(entry, now)
+
+    def _at_home(self, verdict: Verdict) -> Verdict:
+        """What holds for a whole cluster stays on the listener that saw it first."""
+        cluster = self.shared.get(verdict.kind, {}).get(verdict.listener or "", ()) if verdict.rule is None else ()
+        home = next((name for name in cluster if self.is_open(verdict.kind, name, verdict.key)), verdict.listener)
+        if home == verdict.listener:
+            return verdict
+        return dataclasses.replace(verdict, listener=home, conn=None, stream=None)
+
+    def _incident_of(self, finding: Finding, now: float) -> Finding | None:
+        leads = (name for name, takes_in in self._incidents.items() if not finding.injected and takes_in(finding, now))
+        return next((self._by_id[name].finding for name in leads), None)
+
+    def _lead(self, lead: _Kept, takes_in: Callable[[Finding, float], bool], now: float) -> None:
+        """An incident is often recognised only after its first consequences."""
+        self._incidents[lead.finding.id] = takes_in
+        others = [one for one in self._entries.values() if one is not lead and one.finding.state == "open"]
+        for entry in others:
+            if not entry.finding.injected and takes_in(entry.finding, entry.seen_at):
+                self._take_in(entry, lead.finding, now)
+        for entry in others:
+            entry.covered_by = max(entry.covered_by, self._cover(entry, now))
+            is_relinked = entry.written is not None and entry.written.caused_by != entry.finding.caused_by
+            if is_relinked and entry.finding.severity != "info":
+                entry.written = None
+                self._write_if_due(entry, now)
+
+    def _take_in(self, entry: _Kept, incident: Finding, now: float) -> None:
+        """It keeps a cause that is open, or a graver one that has only just ended."""
+        cause = self._by_id.get(entry.finding.caused_by or "")
+        if cause is None or (cause.finding.state != "open" and self._cover(entry, now) <= weight(incident)[0]):
+            entry.finding = replace(entry.finding, caused_by=incident.id)
+
+    def _cover(self, entry: _Kept, now: float) -> int:
+        rank, cause = -1, entry
+        for _ in range(_LONGEST_CHAIN):
+            above = self._by_id.get(cause.finding.caused_by or "")
+            if above is None or above is entry or above.finding.withdrawn:
+                break
+            if above.finding.state == "open" or now - above.closed_at < _AFTERMATH:
+                rank = max(rank, weight(above.finding)[0])
+            cause = above
+        return rank
 
     def _begin(self, identity: _Identity, finding: Finding, now: float) -> _Kept:
         if len(self._entries) >= self._scope.limits.findings:
@@ -190,6 +285,7 @@ class FindingStore:
 
         finding = self._entries.pop(min(self._entries, key=worth)).finding
         self._by_id.pop(finding.id, None)
+        self._incidents.pop(finding.id, None)
         if finding.state == "open":
             self._scope.passed_limit("findings", "the least severe old finding is forgotten", now)
 
@@ -212,12 +308,16 @@ class FindingStore:
     def _close(self, entry: _Kept, now: float, withdrawn: str | None = None) -> None:
         if entry.finding.state == "open":
             entry.finding = replace(entry.finding, state="resolved", withdrawn=withdrawn and sentence(withdrawn))
+            entry.closed_at, self.has_changed = now, True
+            self._incidents.pop(entry.finding.id, None)
             self._write_if_due(entry, now)
 
     def _followed(self, entry: _Kept) -> str | None:
         """What one rule did is no consequence of what another did."""
         cause = self.first_open(entry.follows, entry.finding.listener, entry.finding.injected)
-        return cause if cause and entry.rule in (None, self._by_id[cause].rule) else None
+        if cause is None or entry.seen_at < self._by_id[cause].since - _FOUND_WITHIN:
+            return None
+        return cause if entry.rule in (None, self._by_id[cause].rule) else None
 
     def _write_if_due(self, entry: _Kept, now: float) -> None:
         finding, written = entry.finding, entry.written
@@ -235,5 +335,5 @@ class FindingStore:
         cause = finding.caused_by or self._followed(entry)
         # A copy, since sinks may still hold the one written before.
         entry.finding = entry.written = replace(finding, caused_by=cause)
-        entry.written_at = now
+        entry.written_at, entry.covered_by = now, max(entry.covered_by, self._cover(entry, now))
         self._scope.emit(entry.finding, now)

@@ -16,7 +16,7 @@ from prometheus_client import generate_latest
 from prometheus_client.metrics_core import Metric
 
 from h2scope.connection.dialect import Dialect
-from h2scope.events import Finding
+from h2scope.diagnosis.engine import Diagnosis
 from h2scope.outputs.tally import CODE_LABELS, LAG_BUCKETS, Tally
 from h2scope.rules.book import RuleBook
 from h2scope.state.limits import Limits
@@ -53,7 +53,7 @@ class Metrics:
     dialects: Sequence[Dialect]
     tally: Tally
     rules: RuleBook
-    findings: Callable[[], list[Finding]]
+    diagnosis: Diagnosis
     log_dropped: Callable[[], dict[str, int]]
     _started_at: float = field(default_factory=time.time)
     # Each slice as it was last formatted. Most counters stand still, and formatting is the cost of a scrape.
@@ -186,11 +186,12 @@ class Metrics:
     def _of_proxy(self) -> Iterator[Family]:
         scope, tally = self.scope, self.tally
         faults = [("_total", {"rule": rule, "fault": fault}, n) for (rule, fault), n in self.rules.fault_counts.items()]
-        findings: Counter[tuple[str, str, str, str]] = Counter()
-        for finding in self.findings():
+        findings: Counter[tuple[str, ...]] = Counter()
+        consequences = self.diagnosis.consequences()
+        for finding in self.diagnosis.findings():
             key = (finding.listener or "", finding.kind, finding.severity, _word(finding.injected))
-            findings[key] += finding.state == "open"
-        names = ("listener", "kind", "severity", "injected")
+            findings[*key, _word(finding.id in consequences)] += finding.state == "open"
+        names = ("listener", "kind", "severity", "injected", "consequence")
         active = [("", dict(zip(names, key, strict=True)), count) for key, count in findings.items()]
         dropped = [("_total", {"sink": sink}, count) for sink, count in self.log_dropped().items()]
         limits = _each("_total", "limit", Limits.__struct_fields__, Counter(scope.limits_passed))

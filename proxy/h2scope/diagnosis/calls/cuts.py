@@ -1,11 +1,12 @@
 """Connections that ended under their calls. A restart does that too, and must not raise an alarm."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from h2scope.diagnosis.calls.goaways import CONNECTION_CUT, DISMISSED, SHED, Dismissal, goaway_line
 from h2scope.diagnosis.calls.violations import ACCUSING_CODES, Accusation
-from h2scope.diagnosis.cause import Cause, Outcome, ProbeWish, Verdict, rival, sentence
+from h2scope.diagnosis.cause import Cause, Outcome, ProbeWish, Resolved, Verdict, rival, sentence
 from h2scope.diagnosis.detector import Answer, Desk, Detector, explains, sees
 from h2scope.diagnosis.facts import Probed
 from h2scope.diagnosis.measures import MEASURES
@@ -45,6 +46,8 @@ RECYCLED = Cause("max-connection-age", CONNECTION_CUT,
 RETIRED = Cause("connection-retired", CONNECTION_CUT,
     "Refused calls never ran, so keep the client's retries on. To make it rarer, raise the quota "
     "({calls-per-connection}).", severity="info", key="refused")
+_QUOTA = rival(RETIRED, "the server has a quota of calls for each connection",
+    "see whether the next connection ends after as many calls")
 # fmt: on
 
 
@@ -63,13 +66,19 @@ class Cuts(Detector):
         super().__init__(desk)
         self._timers = TimerSpotter(desk.limits.findings)
         self._cuts: dict[str, _LatestCuts] = {}
+        # By listener: after how many calls a GOAWAY last refused some, and when.
+        self._refusals: dict[str, tuple[int, float]] = {}
         # By connection, so that its other calls join the finding of the first.
         self._verdicts: Recent[Verdict] = Recent(256)
 
     @sees(Closed)
-    def could_not_dial(self, seen: Closed) -> None:
+    def could_not_dial(self, seen: Closed) -> Iterator[Resolved]:
+        listener = seen.link.listener.name
         if not seen.link.connected:
-            self._saw_restart(seen.link.listener.name)
+            _, refused_at = self._refusals.pop(listener, (0, -math.inf))
+            if seen.at - refused_at < _ONE_OCCASION:
+                yield Resolved(CONNECTION_CUT, listener, RETIRED.key, "the upstream then went down, so it was stopping")
+            self._saw_restart(listener)
 
     @explains(WentAway)
     def dismissed(self, seen: WentAway) -> Answer:
@@ -184,8 +193,7 @@ class Cuts(Detector):
         """A server that drains its connections at the same age or silence each time is not restarting."""
         link, verdict = call.link, _drain(call, sent)
         if verdict.cause is RETIRED:
-            carried = (sent.last_stream + 1) // 2
-            return self.desk.pin(verdict, link, call, {"calls": (carried - 1, carried + 1)})
+            return self._refused(call, sent, verdict)
         readings = {"connection-age": sent.at - link.opened_at, "connection-idle": sent.at - call.at + call.idle}
         timer = self._timers.add((link.listener.name, "drain"), readings, call.at)
         if verdict.cause is DRAINED and timer is not None and timer.is_confirmed:
@@ -200,6 +208,17 @@ class Cuts(Detector):
         return self.desk.pin(
             verdict, link, call, around({name: readings[name] for name in (timer.clocks if timer else readings)})
         )
+
+    def _refused(self, call: Failed, sent: SentGoaway, retired: Verdict) -> Verdict:
+        """A server that stops refuses calls too. A quota needs a product that has one, or a later connection."""
+        link, carried = call.link, (sent.last_stream + 1) // 2
+        before, at = self._refusals.get(link.listener.name, (-1, 0.0))
+        self._refusals[link.listener.name] = carried, sent.at
+        has_quota = bool(self.desk.settings(link, call, ["calls"]))
+        if has_quota or sent.rule or (carried == before and link.opened_at >= at):
+            return self.desk.pin(retired, link, call, {"calls": (carried - 1, carried + 1)})
+        summary = f"{call.sender} sent GOAWAY and refused the calls on their way, as on a restart or a reload"
+        return DRAINED.seen(summary, retired.evidence, "possible", candidates=[_RESTART, _QUOTA])
 
 
 def _drain(call: Failed, sent: SentGoaway) -> Verdict:

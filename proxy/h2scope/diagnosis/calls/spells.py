@@ -212,10 +212,11 @@ def _severity(spell: _Spell, call: Failed, cause: Cause) -> Severity:
         return "info"  # how a hop in front passes on the exit of a client that had a watch open
     if cause.severity and ending.by != "client":
         return cause.severity
-    if ending.by == "proxy" or (ending.how == "trailers" and ending.status in _GRAVE):
+    if ending.by == "proxy" or (ending.how == "trailers" and ending.status in _GRAVE and not cause.passes):
         return "warning"
     is_login = failing.LOGIN in (cause, cause.parent)
     # A client that logs in again does so at once.
     is_stuck = is_login and call.link.listener.successes.latest < spell.since
-    may_pass = (ending.status in _PASSING or is_login) and call.at - spell.since < (1 if is_stuck else RESTART_TAKES)
+    is_passing = ending.status in _PASSING or is_login or cause.passes
+    may_pass = is_passing and call.at - spell.since < (1 if is_stuck else RESTART_TAKES)
     return "warning" if spell.count >= _REPEATED and not may_pass else "info"

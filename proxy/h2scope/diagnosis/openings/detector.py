@@ -10,9 +10,20 @@ from h2scope.diagnosis.detector import Answer, Desk, Detector, explains, sees
 from h2scope.diagnosis.facts import Probed, ProbeFacts
 from h2scope.diagnosis.openings import passthrough, protocols, terminated, tunnels
 from h2scope.diagnosis.openings.case import PROMPT, Case, never_opened
+from h2scope.diagnosis.openings.spares import SpareDials
 from h2scope.diagnosis.outages import Outages
 from h2scope.diagnosis.reaching import CLOSES_MUTELY, NO_SUCH_NAME, OUT_OF_DESCRIPTORS, UPSTREAM_DOWN
-from h2scope.state.observations import Closed, Concluded, Failed, Observation, SeenLink, SeenListener, StillOpen, Tick
+from h2scope.state.observations import (
+    AboutLink,
+    Closed,
+    Concluded,
+    Failed,
+    Observation,
+    SeenLink,
+    SeenListener,
+    StillOpen,
+    Tick,
+)
 from h2scope.state.recent import Recent
 
 _EXPLANATIONS: list[Callable[[Case], Verdict | None]] = [
@@ -60,6 +71,7 @@ class Openings(Detector):
         super().__init__(desk)
         self._ports: dict[str, _Port] = defaultdict(_Port)
         self._outages = Outages(desk, "", self._worked_at)
+        self._spares = SpareDials(desk.limits.findings)
         # Open connections that have been judged already, because the client lingers.
         self._judged: Recent[bool] = Recent(desk.limits.connections)
 
@@ -74,9 +86,13 @@ class Openings(Detector):
             return []
         if not link.connected and link.closed_how == "error" and link.closed_by != "client":
             self._ports[link.listener.name].facts = None  # it may come back with other settings
-            return [self._graded(link, _dial_failure(link), seen.at)]
+            return self._graded(link, _dial_failure(link), seen.at)
         self._note_answer(link)
         return self._examine(link, seen.at) or None
+
+    @sees(StillOpen, Closed)
+    def got_through(self, seen: AboutLink) -> Iterator[Outcome]:
+        return self._spares.note(seen.link)
 
     @sees(StillOpen)
     def lingers(self, seen: StillOpen) -> list[Outcome]:
@@ -94,6 +110,7 @@ class Openings(Detector):
         for port in list(self._ports.values()):
             for symptom in [symptom for symptom, held in port.held.items() if seen.at - held.since >= patience]:
                 yield from self._release(port, symptom, seen.at)
+        yield from self._spares.release(seen.at, is_last=not patience)
         yield from self._outages.sweep(seen.at) if patience else ()
 
     @sees(Probed)
@@ -114,35 +131,39 @@ class Openings(Detector):
         port = self._ports[link.listener.name]
         case, verdict = self._explain(link, None, now)
         if not case.wants_probe or not self.desk.may_probe:
-            return [self._graded(link, verdict, now)] if verdict else []
+            return self._graded(link, verdict, now)
         symptom = (link.protocol, verdict.kind, verdict.key) if verdict else (link.protocol, None, "")
         wish = ProbeWish(link.listener.name, f"connection {link.id} failed as it opened")
         age = now - port.probed_at
         if port.facts is not None and age < (_STALE if symptom in port.explained else _FRESH):
             port.explained.add(symptom)
             _, verdict = self._explain(link, port.facts, now)
-            outcomes: list[Outcome] = [self._graded(link, verdict, now)] if verdict else []
+            outcomes = self._graded(link, verdict, now)
             doubtful = verdict is None or verdict.confidence == "possible"
             return [*outcomes, wish] if doubtful or age > _REFRESHED_AFTER else outcomes
         held = port.held.setdefault(symptom, _Held(link, now, 0))
         held.link, held.count = link, held.count + 1
         return [wish]
 
-    def _release(self, port: _Port, symptom: _Symptom, now: float) -> Iterator[Verdict]:
+    def _release(self, port: _Port, symptom: _Symptom, now: float) -> Iterator[Outcome]:
         held = port.held.pop(symptom)
         _, verdict = self._explain(held.link, port.facts if now - port.probed_at < _STALE else None, now)
         port.explained.add(symptom)
         if verdict is not None:
-            yield self._graded(held.link, replace(verdict, count=held.count), now)
+            yield from self._graded(held.link, replace(verdict, count=held.count), now)
 
     def _explain(self, link: SeenLink, facts: ProbeFacts | None, now: float) -> tuple[Case, Verdict | None]:
         answered = {name for name, at in self._ports[link.listener.name].answered_at.items() if now - at < 86_400}
         case = Case(link, self.desk, facts, answered)
         return case, next(filter(None, (explain(case) for explain in _EXPLANATIONS)), None)
 
-    def _graded(self, link: SeenLink, verdict: Verdict, now: float) -> Verdict:
+    def _graded(self, link: SeenLink, verdict: Verdict | None, now: float) -> list[Outcome]:
+        if verdict is None:
+            return []
         verdict = replace(verdict, listener=link.listener.name, conn=link.id, rule=link.rule)
-        return self._outages.failed(link.listener.name, verdict, now) if verdict.kind is UPSTREAM_DOWN else verdict
+        if verdict.kind is UPSTREAM_DOWN:
+            return [self._outages.failed(link.listener.name, verdict, now)]
+        return [*self._spares.weigh(link, verdict, now)]
 
     def _note_answer(self, link: SeenLink) -> None:
         if link.upstream.bytes and link.client.speaks in ("opaque", link.upstream.speaks):

@@ -19,6 +19,7 @@ from h2scope.diagnosis.tls import (
     WRONG_USAGE,
 )
 from h2scope.events import Certificate, Confidence, Severity, TlsFacts
+from h2scope.state.observations import SeenLink
 
 _EXPIRED, _UNKNOWN_CA = 45, 48
 # Sizes under TLS 1.3, record headers included: an encrypted alert; the most that a client sends to break a handshake
@@ -64,6 +65,20 @@ def explain_passthrough(case: Case) -> Verdict | None:
     if finished and seen.certificate and (verdict is None or verdict.confidence == "possible"):
         return no_alpn(case, tls, seen.alpn) or verdict
     return verdict
+
+
+def left_without_a_word(link: SeenLink) -> bool:
+    tls = link.client.tls
+    return tls is not None and not tls.alert and tls.turns[2:3] != [_ALERT_AFTER_HELLO]
+
+
+def got_through(link: SeenLink) -> bool:
+    """The client accepted the certificate, and went on to speak."""
+    if (tls := link.client.tls) is None or not tls.negotiated:
+        return False
+    if tls.mode == "terminated":
+        return link.client.bytes > 0
+    return bool(tls.turns) and link.client.bytes - tls.turns[0] > _FINISHES_AND_LEAVES
 
 
 def no_alpn(case: Case, tls: TlsFacts, selected: str | None) -> Verdict | None:

@@ -198,7 +198,11 @@ MESH = [
     Cause("consul-xds-rebalancing", failing.FAILING_CALLS,
         "The server is shedding load, and the proxy should connect to another. If it keeps coming back, let it reach "
         "all the servers, and check that they are healthy in `consul operator autopilot state`.",
-        when=said("too many xDS streams"), means="the server holds more than its share of the proxies"),
+        when=said("too many xDS streams"), means="the server holds more than its share of the proxies", passes=True),
+    Cause("consul-xds-drained", failing.FAILING_CALLS,
+        "Nothing to do. When a server joins or returns, the others end some of their xDS streams, and those proxies "
+        "connect again.", when=ends(saying=["server has too many xDS streams"], also=lambda call: call.response.bytes),
+        means="the servers are spreading the proxies evenly", severity="info"),
     _error("xds-aborted", ["xDS stream terminated due to an irrecoverable error"],
         "the server can no longer follow this proxy's configuration",
         "Check that the proxy's ACL token and its service still exist. The server's log has the error."),

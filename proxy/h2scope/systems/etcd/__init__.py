@@ -10,7 +10,10 @@ from h2scope.systems.etcd import errors, http_errors, limits, survey, watch_erro
 from h2scope.systems.etcd.dialect import EtcdDialect
 from h2scope.systems.etcd.findings import (
     advertised,
+    alarms,
     cluster,
+    elections,
+    incidents,
     joining,
     judge,
     leadership,
@@ -18,6 +21,7 @@ from h2scope.systems.etcd.findings import (
     leases,
     membership,
     quorum,
+    seating,
     vitals,
 )
 from h2scope.systems.etcd.survey import EtcdSurvey
@@ -26,7 +30,8 @@ from h2scope.systems.etcd.survey import EtcdSurvey
 PRODUCT = System("etcd", rank=1, dialect=EtcdDialect, survey=EtcdSurvey, ports=[2379, 2380, 4001],
     error_prefixes=(errors.PREFIX,),
     rows=rows_in(errors, http_errors, limits, watch_errors,
-        quorum, membership, cluster, judge, leadership, leases, lease_ttl, joining, advertised, vitals, survey),
+        quorum, membership, cluster, elections, judge, alarms, leadership, leases, lease_ttl, joining, advertised,
+        vitals, survey, seating, incidents),
     hints={
         "avoid-goaway": "With npm's etcd3, keep one watcher open in the election's namespace so that it sends no "
             "GOAWAY, or set `faultHandling` to retry with no circuit breaker.",

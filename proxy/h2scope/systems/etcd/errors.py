@@ -26,14 +26,6 @@ DEADLINE = "context deadline exceeded"
 V2_RAFT_INTERNAL = 300
 V2_LEADER_ELECTION = 301
 
-# By the alarm's name.
-ALARM_ADVICE = {
-    "NOSPACE": "etcd's NOSPACE alarm is on. Compact, defragment each member, then `etcdctl alarm disarm`; raise "
-    "--quota-backend-bytes if the data is needed.",
-    "CORRUPT": "etcd's CORRUPT alarm is on. `etcdctl alarm list` names the member whose data differs. Replace that "
-    "member before `etcdctl alarm disarm`.",
-}
-
 
 class Known(NamedTuple):
     """`meaning` goes into the call's event, and into the summary of the finding whose cause it `shows`."""
@@ -85,11 +77,8 @@ _CLUSTER = [
         "too-many-requests", "etcd refuses writes while over 5,000 entries wait to be applied, and no flag raises "
         "that. Have clients back off, and look for a slow disk (etcd_disk_backend_commit_duration_seconds), too little "
         "CPU, or `apply request took too long` in its log.", severity="warning"),
-    _error("mvcc: database space exceeded", "the quota is used up; compact, defragment, then disarm the NOSPACE alarm",
-        "no-space", ALARM_ADVICE["NOSPACE"] + " --auto-compaction-retention keeps old revisions from filling it again.",
-        aliases=["etcdserver: no space", "ALARM NOSPACE"], severity="warning", confirmed=True),
-    _error("corrupt cluster", "the members' data differs, and the CORRUPT alarm stops reads and writes", "corrupt",
-        ALARM_ADVICE["CORRUPT"], aliases=["ALARM CORRUPT"], severity="error", confirmed=True),
+    Known("mvcc: database space exceeded", "the quota is used up; compact, defragment, then disarm the NOSPACE alarm"),
+    Known("corrupt cluster", "the members' data differs, and the CORRUPT alarm stops reads and writes"),
     Known(NOT_FOR_LEARNER.removeprefix(PREFIX), "this member is a learner; send clients to the voting members"),
     _error("cluster ID mismatch", "the member belongs to another cluster", "other-cluster",
         "Compare the cluster ids in `etcdctl endpoint status -w json`, and correct the address that leads elsewhere.",

@@ -9,6 +9,7 @@ from h2scope.diagnosis.signs import ends, said
 from h2scope.state.limits import KIB
 from h2scope.state.observations import Failed
 from h2scope.systems.etcd import errors
+from h2scope.systems.etcd.findings import alarms
 
 _WOULD_NOT_READ = "received message larger than max"
 _LIMIT = re.compile(r"vs\. ([0-9]{1,12})")
@@ -63,7 +64,7 @@ ROWS = [
             rival("etcd-request-over-4mib", "it is a grpc-proxy's fixed limit", "send it straight to a member"),
             rival("etcd-max-request-bytes", "--max-request-bytes is 3.5MiB", "look it up in the member's settings")]),
     # These show as errors that have rows of their own, or not at all.
-    setting("etcd-quota-backend-bytes", "--quota-backend-bytes", "other", "2GiB", errors.ALARM_ADVICE["NOSPACE"]),
+    setting("etcd-quota-backend-bytes", "--quota-backend-bytes", "other", "2GiB", alarms.NOSPACE.advice),
     setting("etcd-auth-token-ttl", "--auth-token-ttl", "other", "300s",
         "Have clients log in again on `invalid auth token`, or raise --auth-token-ttl."),
     setting("etcd-election-timeout", "--election-timeout", "other", "1s",

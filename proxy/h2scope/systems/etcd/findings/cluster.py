@@ -1,22 +1,22 @@
-"""What the answers that pass by say about the cluster: its elections, its members' views, its cancelled watches."""
+"""What the answers that pass by say about the cluster: its members' views, its cancelled watches."""
 
 from collections.abc import Iterator
 from itertools import combinations
 
 from h2scope.diagnosis.cause import Cause, Kind, Outcome, Resolved, Verdict
-from h2scope.diagnosis.detector import Detector, sees
-from h2scope.diagnosis.signs import Sign, said
+from h2scope.diagnosis.detector import Desk, Detector, sees
+from h2scope.diagnosis.signs import Sign
+from h2scope.state.recent import Recent
 from h2scope.state.units import format_duration
-from h2scope.systems.etcd import errors
 from h2scope.systems.etcd.findings.quorum import MOST_LINES
-from h2scope.systems.etcd.observations import Roster, SeenMember, TermChanged, WatchCancelled
+from h2scope.systems.etcd.observations import Roster, SeenMember, WatchCancelled
 from h2scope.systems.etcd.state import hex_id
 
-CHURN_ELECTIONS = 3
-CHURN_SECONDS = 300.0
 # Longer than a member needs to hear of an election and apply its first entry.
 CATCH_UP_SECONDS = 5.0
 FRESH_SECONDS = 60.0
+# Many watches of one client can be at one revision, but those are all cancelled at about the same time.
+_STUCK_TRIES, _STUCK_SECONDS = 3, 10.0
 
 
 def _watch_evidence(seen: WatchCancelled) -> list[str]:
@@ -28,11 +28,6 @@ def _watch_evidence(seen: WatchCancelled) -> list[str]:
 
 
 # fmt: off
-LEADER_CHURN = Kind("leader-churn", "warning",
-    "etcd held three elections in five minutes. One orderly change of leader is at most `info`.",
-    "Each election stops writes for a moment and gives every lease its whole TTL again. Unless members are being "
-    "restarted on purpose, look for slow disks (etcd_disk_wal_fsync_duration_seconds), starved CPU, and loss or delay "
-    "between the peers; --election-timeout should be at least ten times their round trip.")
 SPLIT_VIEW = Kind("split-view", "error",
     "etcd's members disagree about the term, the leader or the cluster. The running proxy sees it when a member still "
     "answers in an old term 5 s after another showed a new one, so give each member a listener.",
@@ -44,43 +39,50 @@ TWO_CLUSTERS = Cause("two-clusters", SPLIT_VIEW,
     "address now belongs to another cluster. Stop sending clients to both, and back up each before changing either.",
     confidence="certain", count=0)
 WATCH_CANCELLED = Kind("watch-cancelled", "warning",
-    "etcd cancelled or refused a watch inside a stream that stays open, most often because its revision was compacted.",
+    "etcd cancelled or refused a watch inside a stream that stays open, most often because its revision was compacted. "
+    "That is `info`, unless the client keeps asking for the same revision.",
     "The stream stays open and no gRPC error is raised, so a client that ignores `canceled` waits for ever. Mend what "
     "etcd names, and create the watch again.",
     when=Sign(WatchCancelled, lambda seen: not seen.compact_revision and seen.watch_id >= 0),
     summary="etcd cancelled a watch: {reason}.", evidence=_watch_evidence, confidence="certain")
+COMPACTED = Cause("watch-compacted", WATCH_CANCELLED,
+    "The changes in between are gone. The client must read the keys again and watch from that read's revision, as "
+    "Kubernetes does by itself. Progress notifications keep a quiet watch's revision fresh for the next reconnect; a "
+    "longer compaction interval gives slow clients more time.", severity="info",
+    when=Sign(WatchCancelled, lambda seen: seen.compact_revision), evidence=_watch_evidence, confidence="certain",
+    summary="etcd cancelled a watch because the revisions that it needed were compacted.", key="compacted")
+STUCK_WATCH = Cause("watch-stuck-at-compacted", WATCH_CANCELLED,
+    "That revision will never come back, so this client gets no changes. It must read the keys again, and watch from "
+    "that read's revision.", confidence="certain", key="stuck")
 ROWS = [
-    Cause("watch-compacted", WATCH_CANCELLED,
-        "The changes in between are gone. The client must read the keys again and watch from that read's revision. "
-        "Progress notifications keep a quiet watch's revision fresh for the next reconnect; a longer compaction "
-        "interval gives slow clients more time.",
-        when=Sign(WatchCancelled, lambda seen: seen.compact_revision), evidence=_watch_evidence, confidence="certain",
-        summary="etcd cancelled a watch because the revisions that it needed were compacted.", key="compacted"),
     Cause("watch-refused", WATCH_CANCELLED, when=Sign(WatchCancelled, lambda seen: seen.watch_id < 0),
         summary="etcd refused a watch: {reason}.", evidence=_watch_evidence, confidence="certain"),
-    Cause("leader-changed", LEADER_CHURN,
-        "One change of leader is normal, and a call that failed with `leader changed` can be retried.",
-        when=said(errors.LEADER_CHANGED, errors.LEADER_FAILED), severity="info", confidence="certain", key="calls",
-        summary="a call failed because etcd's leader changed",
-        evidence=lambda call: [f"{call.method} ended with `{call.message}`"]),
 ]
 # fmt: on
 
 
-class Terms(Detector):
-    @sees(TermChanged)
-    def churn(self, seen: TermChanged) -> Iterator[Verdict]:
-        start, name = seen.at - CHURN_SECONDS, hex_id(seen.cluster.id)
-        changes = [change for change in seen.cluster.term_changes if change.at >= start]
-        # After a long quiet, the terms that were skipped could be from any time.
-        elections = sum(change.term - change.previous if change.since >= start else 1 for change in changes)
-        if elections >= CHURN_ELECTIONS:
-            span = format_duration(seen.at - (changes[0].since if changes[0].since >= start else changes[0].at))
-            terms = ", ".join(str(term) for term in (changes[0].previous, *(change.term for change in changes)))
-            evidence = [f"the term of cluster {name} went {terms}; each step of one is an election"]
-            summary = f"etcd held {elections} elections within {span}."
-            yield LEADER_CHURN.seen(summary, evidence, "certain", key=name, listener=seen.listener, verbatim=True)
+class Relists(Detector):
+    """A client that lists again comes back with a later revision."""
 
+    def __init__(self, desk: Desk) -> None:
+        super().__init__(desk)
+        # By connection and revision: when it was first asked for in vain, and how often.
+        self._tries: Recent[tuple[float, int]] = Recent(desk.limits.findings)
+
+    @sees(WatchCancelled)
+    def cancelled(self, seen: WatchCancelled) -> Iterator[Verdict]:
+        if not (seen.compact_revision and seen.start_revision):
+            return
+        key = (seen.place.conn, seen.start_revision, seen.key)
+        since, tries = self._tries.get(key) or (seen.at, 0)
+        self._tries.set(key, (since, tries + 1))
+        if tries + 1 >= _STUCK_TRIES and seen.at - since >= _STUCK_SECONDS:
+            summary = f"a client keeps watching from revision {seen.start_revision}, which was compacted"
+            line = f"it has asked {tries + 1} times in {format_duration(seen.at - since)}"
+            yield STUCK_WATCH.seen(summary, [line, *_watch_evidence(seen)])
+
+
+class Terms(Detector):
     @sees(Roster)
     def split_view(self, roster: Roster) -> Iterator[Outcome]:
         by_listener: dict[str, dict[int, SeenMember]] = {}
@@ -92,13 +94,13 @@ class Terms(Detector):
                 yield _behind(member, roster)
         for listener, members in by_listener.items():
             # One cluster after another is a replacement. Only answers that alternate show two at once.
-            if pair := next((pair for pair in combinations(members.values(), 2) if _alternate(*pair)), None):
+            if pair := next((pair for pair in combinations(members.values(), 2) if alternate(*pair)), None):
                 evidence = [f"member {hex_id(m.id)} answered for cluster {hex_id(m.cluster.id)}" for m in pair]
                 summary, rule = "two different etcd clusters answer at one address", pair[0].rule or pair[1].rule
                 yield TWO_CLUSTERS.seen(summary, evidence, key="clusters", listener=listener, rule=rule)
 
 
-def _alternate(one: SeenMember, other: SeenMember) -> bool:
+def alternate(one: SeenMember, other: SeenMember) -> bool:
     return one.seen_at > other.first_seen_at and other.seen_at > one.first_seen_at
 
 

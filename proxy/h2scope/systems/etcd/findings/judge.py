@@ -10,7 +10,7 @@ from h2scope.diagnosis.facts import ListedMember, Page, ProbeFacts, Rpc
 from h2scope.diagnosis.signs import said
 from h2scope.state.units import format_duration
 from h2scope.systems.etcd import errors
-from h2scope.systems.etcd.findings import advertised, cluster, joining, quorum, vitals
+from h2scope.systems.etcd.findings import advertised, alarms, cluster, joining, quorum, vitals
 from h2scope.systems.etcd.findings.quorum import ANSWERS, Presence
 from h2scope.systems.etcd.http import v2_error
 from h2scope.systems.etcd.state import hex_id
@@ -43,11 +43,6 @@ LEARNER = Kind("etcd-learner", "error",
     "A learner answers only Status and serializable reads. Give clients the voting members as their endpoints, or make "
     "this one a voter with `etcdctl member promote`. Nothing is wrong with the member.", confidence="certain",
     when=said(errors.NOT_FOR_LEARNER), summary="{sender} refused {method}: this member is a learner", confirmed=True)
-ALARM = Kind("etcd-alarm", "error",
-    "A probe found that etcd has an alarm. An alarm holds for the whole cluster until it is disarmed, and "
-    "etcd refuses writes meanwhile.", "`etcdctl alarm list` shows it. Mend its cause, then `etcdctl alarm disarm`.",
-    confidence="certain", count=0)
-ALARMS = [Cause(f"etcd-alarm-{name.lower()}", ALARM, advice) for name, advice in errors.ALARM_ADVICE.items()]
 # fmt: on
 
 
@@ -70,7 +65,7 @@ def judge_etcd(facts: ProbeFacts, known: Mapping[int, Presence]) -> list[Verdict
                 if not any(verdict.kind is earlier.kind is health.NO_LEADER for earlier in verdicts):
                     summary = f"{verdict.summary.removesuffix('.')} (member {member.label})."
                     verdicts.append(replace(verdict, summary=summary, key=verdict.key + hex_id(member.id)))
-    verdicts += _judge_alarms(facts)
+    verdicts += alarms.judge_alarms(facts)
     verdicts += _compare_views([facts, *filter(None, (_own_view(facts, member) for member in others))])
     verdicts += joining.judge_urls(facts, {member for member, own in presences.items() if own is ANSWERS})
     if not (facts.by_proxy or facts.whole_cluster or etcd.peer_cluster_id):
@@ -151,18 +146,6 @@ def _stalled(facts: ProbeFacts, state: str, evidence: list[str]) -> Verdict:
     if is_alone:
         evidence.append("probe: it is the only voting member, so it waits for no other")
     return (STALLED if is_alone else READS_TIME_OUT).seen(f"the etcd member behind {facts.target} {state}", evidence)
-
-
-def _judge_alarms(facts: ProbeFacts) -> list[Verdict]:
-    if not (alarms := survey_of(facts).alarms):
-        return []
-    # CORRUPT sorts first, and must win: the advice for NOSPACE would disarm it too.
-    name = min(alarms)[0]
-    cause = dict(zip(errors.ALARM_ADVICE, ALARMS, strict=True)).get(name, ALARM)
-    summary = f"the etcd cluster behind {facts.target} has the alarm {name}, and refuses writes"
-    evidence = [f"probe: {f'member {by} raised' if by else 'Status lists'} {alarm}" for alarm, by in alarms]
-    evidence += [f"probe: /metrics: {own.detail}" for own in survey_of(facts).gauges() if own.name == "space"]
-    return [cause.seen(summary, evidence, "certain", count=0)]
 
 
 def _own_view(facts: ProbeFacts, member: ListedMember) -> ProbeFacts | None:

@@ -11,7 +11,7 @@ from h2scope.diagnosis.health import NO_LEADER, SHORTEST_WAIT, ServerHealth, Tro
 from h2scope.state.observations import Ended, Failed, Tick
 from h2scope.state.units import format_duration
 from h2scope.systems.etcd import errors
-from h2scope.systems.etcd.findings import judge, quorum
+from h2scope.systems.etcd.findings import alarms, judge, quorum
 from h2scope.systems.etcd.findings.membership import Membership
 from h2scope.systems.etcd.survey import EtcdSurvey
 
@@ -28,7 +28,7 @@ class Leadership(Detector):
     def __init__(self, desk: Desk) -> None:
         super().__init__(desk)
         self._health, self._members = desk.detector(ServerHealth), desk.detector(Membership)
-        self._health.disproved += [quorum.STALE_MEMBERS, judge.ALARM]
+        self._health.disproved += [quorum.STALE_MEMBERS, alarms.ALARM]
         self._statuses_read_at = -math.inf
 
     @explains(Failed)

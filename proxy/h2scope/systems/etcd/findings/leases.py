@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from h2scope.diagnosis.cause import Cause, Kind, Outcome, ProbeWish, Resolved, Verdict
+from h2scope.diagnosis.cause import Cause, Kind, Outcome, ProbeWish, Resolved, Verdict, rival
 from h2scope.diagnosis.detector import Desk, Detector, sees
 from h2scope.diagnosis.health import SERVER_TROUBLE
 from h2scope.state.observations import Tick
@@ -19,11 +19,17 @@ _AtRisk = dict[tuple[str, str | None], dict[int, SeenLease]]
 # fmt: off
 LEASE_AT_RISK = Kind("lease-at-risk", "warning",
     "Half of an etcd lease's TTL has passed, and its renewals are not getting through. A client that simply stops "
-    "renewing raises nothing.",
+    "renewing raises nothing. While a renewal has waited for under a third of the TTL and nothing else is wrong, it "
+    "is `info`.",
     "When a lease runs out, its keys are deleted and its locks and elections pass to others. Mend what stops the "
     "renewals. A client should renew on a new stream, or at another member, once half the TTL has passed without an "
     "answer; if this one already has, by a way that avoids this proxy, the lease is safe.",
     follows=SERVER_TROUBLE, needs="every packet", is_real=True)
+ANSWER_DUE = Cause("lease-answer-due", LEASE_AT_RISK,
+    "Nothing to do behind `etcd grpc-proxy`, which answers a renewal only when it next renews the lease itself. This "
+    "becomes a warning if the answer takes over a third of the TTL.", severity="info", confidence="possible", rivals=[
+        rival("lease-answer-due", "the upstream is a grpc-proxy", "see whether the answer comes in time"),
+        rival("lease-at-risk", "the renewal is stuck", "`h2scope probe` on the upstream tells")])
 LEASE_LOST = Kind("lease-lost", "error",
     "etcd itself says that a lease that was being renewed is gone. `caused_by` names what stopped the renewals.",
     "Its keys are deleted, and any lock or leadership that it held has passed on; the holder must stop acting on it "
@@ -47,17 +53,24 @@ class Leases(Detector):
         super().__init__(desk)
         self._at_risk: _AtRisk = defaultdict(dict)
         self._reported: _AtRisk = {}
+        # The listeners whose upstream has answered a renewal late, but within its turn, with nothing else wrong.
+        self._unhurried: set[str] = set()
 
     @sees(RunningOut)
     def gather(self, seen: RunningOut) -> None:
         for lease in seen.leases:
-            if lease.carrier and _is_interrupted(lease, seen.at):
+            if not (lease.carrier and _is_interrupted(lease, seen.at)):
+                continue
+            if not (lease.carrier.listener in self._unhurried and _awaits_its_turn(lease, seen.at)):
                 self._at_risk[lease.carrier.listener or "", lease.carrier.rule][lease.id] = lease
 
     @sees(Tick)
     def warn(self, tick: Tick) -> Iterator[Outcome]:
         before, self._reported, self._at_risk = self._reported, self._at_risk, defaultdict(dict)
         for listener in sorted({listener for listener, _ in before} - {listener for listener, _ in self._reported}):
+            found = self.findings.find(LEASE_AT_RISK, listener)
+            if found and found.cause == ANSWER_DUE.name:
+                self._unhurried.add(listener)
             yield Resolved(LEASE_AT_RISK, listener)
         for (listener, rule), leases in self._reported.items():
             lease = min(leases.values(), key=lambda lease: (lease.expires_at < tick.at, lease.expires_at, lease.id))
@@ -69,9 +82,13 @@ class Leases(Detector):
             # Looked up at every round, since the probe that finds it ends after the warning was written.
             cause = self._explanation(lease) or self.findings.first_open(SERVER_TROUBLE, listener, rule is not None)
             conn = lease.carrier and lease.carrier.conn
-            yield LEASE_AT_RISK.seen(
-                summary, evidence, count=new, listener=listener, conn=conn, rule=rule, caused_by=cause
-            )
+            row: Cause = LEASE_AT_RISK
+            if not cause and all(_awaits_its_turn(one, tick.at) for one in leases.values()):
+                row, summary = (
+                    ANSWER_DUE,
+                    f"lease {lease_name(lease.id)} {outlook}, and its renewal is not answered yet",
+                )
+            yield row.seen(summary, evidence, count=new, listener=listener, conn=conn, rule=rule, caused_by=cause)
             if new and not (rule or cause):
                 yield ProbeWish(listener, "a lease's renewals went unanswered", deep=True)
 
@@ -113,6 +130,13 @@ def _is_interrupted(lease: SeenLease, now: float) -> bool:
         return True
     overdue = asked_at is not None and asked_at < deadline and now - asked_at >= min(SLACK_SECONDS, lease.ttl / 6)
     return overdue and lease.unanswered
+
+
+def _awaits_its_turn(lease: SeenLease, now: float) -> bool:
+    """grpc-proxy renews after each third of the TTL, and holds its clients' renewals until then."""
+    if lease.asked_at is None or lease.ending or not lease.carrier or lease.carrier.rule:
+        return False
+    return now - lease.asked_at < lease.ttl / 3 + SLACK_SECONDS and now < lease.expires_at
 
 
 def _was_kept_alive(lease: SeenLease) -> bool:
