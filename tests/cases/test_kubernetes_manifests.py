@@ -101,7 +101,8 @@ def test_the_static_pod_carries_an_api_server(start, tmp_path):
         programs.run("kubeadm", "certs", "renew", name, f"--config={pki.directory / 'kubeadm.yaml'}")
     for name in proxy.addresses:
         proxy.wait_for("certificates", listener=name, action="reloaded")
-    assert not proxy.events("internal_error") and not proxy.events("finding", kind="client-cert-rejected")
+    assert not proxy.events("internal_error")
+    assert [finding for finding in proxy.events("finding") if finding["severity"] != "info"] == []
 
     # Taking it out: the API server goes back to etcd first.
     api.stop()

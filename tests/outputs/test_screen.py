@@ -133,6 +133,15 @@ def test_a_finding_that_the_store_forgot_is_not_called_open(watcher):
     assert not any("still open" in line for line in watcher.lines)
 
 
+def test_the_same_finding_on_another_listener_gets_one_line(watcher):
+    watcher.see(FINDING)
+    block = len(watcher.lines)
+    watcher.see(replace(FINDING, id="2", listener="m1", count=1))
+    assert len(watcher.lines) == block + 1 and watcher.lines[-1].endswith(f"{FINDING.kind} The trouble.")
+    watcher.see(replace(FINDING, id="3", listener="m2", evidence=["something else"]))
+    assert any("something else" in line for line in watcher.lines)
+
+
 def test_reminders_do_not_chase_each_other(watcher):
     watcher.see(*(replace(FINDING, id=str(n), severity="warning" if n else "error", kind=f"k{n}") for n in range(50)))
     watcher.wait(100)

@@ -34,7 +34,7 @@ def phrase_of(event: events.Event) -> Phrase:
             return Phrase("fault", "fault", text, "proxy", event.fault, event.stream)
         case events.Finding():
             resolved = event.state == "resolved"
-            text = "resolved" if resolved else f"{event.count} times now: {event.summary}"
+            text = "resolved" if resolved else f"{event.count} times now: " * (event.count > 1) + event.summary
             return Phrase("finding", "good" if resolved else event.severity, text, "", event.kind)
         case events.Lease():
             text = _join(f"lease {event.lease}", None if event.ttl_s is None else f"TTL {event.ttl_s}s")

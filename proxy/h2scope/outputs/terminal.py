@@ -3,6 +3,7 @@
 import os
 import re
 import textwrap
+from operator import attrgetter
 
 from h2scope import events
 from h2scope.outputs.phrases import Phrase, phrase_of
@@ -13,6 +14,8 @@ from h2scope.wire.text import printable
 _STYLES = {"error": "1;31", "warning": "1;33", "info": "1;36", "fault": "1;35", "good": "32", "quiet": "2", "bold": "1"}
 _INDENT = " " * 14
 _PAINT = re.compile(r"\x1b\[[0-9;]*m")
+_grade = attrgetter("severity", "confidence")
+_words = attrgetter("kind", "severity", "confidence", "summary", "evidence", "advice")
 
 
 def wants_colour(fd: int) -> bool:
@@ -46,8 +49,8 @@ class Terminal:
         self._colour = colour
         self._width = max(60, width)
         self._several_listeners = False
-        # Findings that were shown in full. When one only grows, a line is enough.
-        self._shown: dict[str, tuple[str, str]] = {}
+        # Findings that were shown in full. When one only grows, or another listener has the same, a line is enough.
+        self._shown: dict[str, events.Finding] = {}
 
     def rows_of(self, text: str) -> int:
         """The terminal wraps a long line."""
@@ -87,8 +90,11 @@ class Terminal:
             return False
         if len(self._shown) > 1000:
             self._shown.clear()
-        before, self._shown[finding.id] = self._shown.get(finding.id), (finding.severity, finding.confidence)
-        return before != self._shown[finding.id]
+        before = self._shown.pop(finding.id, None)
+        is_news = before is None or _grade(before) != _grade(finding)
+        is_news = is_news and not any(_words(other) == _words(finding) for other in self._shown.values())
+        self._shown[finding.id] = finding
+        return is_news
 
     def _banner(self, ready: events.Ready) -> str:
         self._several_listeners = len(ready.listeners) > 1
