@@ -77,7 +77,7 @@ class Plane:
         return "\n".join(str([one.get(name) for name in shown]) for one in self.proxy.events("finding"))
 
     def alerts(self):
-        """All that have ever fired, once Prometheus has caught up. The proxy's own lag is the machine's doing."""
+        """All that have ever fired, once Prometheus has caught up. The proxy's stalls are the machine's doing."""
         now = time.time()
         wait_until(lambda: any(float(one["value"][1]) > now + 2 for one in self.prometheus.query("timestamp(up)")))
         fired = self.prometheus.query('max_over_time(ALERTS{alertstate="firing", kind!="proxy-stalled"}[1h])')

@@ -155,7 +155,7 @@ def test_socket_path_as_authority(through, server):
 def test_quota_full(start, through):
     proxy, client = through(start(Etcd("--quota-backend-bytes=1048576")).address)
     fails(lambda: (client.unary(PUT, encode({1: b"k", 2: bytes(500_000)})) for _ in range(50)))
-    proxy.expect("failing-calls", "database space exceeded", "alarm disarm", severity="warning")
+    proxy.expect("etcd-alarm", "database space exceeded", "alarm disarm", severity="error")
 
 
 def test_login_missing_or_expired(etcd, through):
