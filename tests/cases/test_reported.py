@@ -7,6 +7,7 @@ import pytest
 
 from tests.support import net
 from tests.support.etcd import Etcd
+from tests.support.watched import text_of
 
 
 def fetch(address, path, timeout=10, **headers):
@@ -49,3 +50,20 @@ def test_clients_that_follow_the_advertised_address(start, watch, advertised):
         proxy.expect("etcd-advertised-address", advertised, "--advertise-client-urls", severity="warning")
     else:
         assert not proxy.findings()
+
+
+def test_a_value_over_consuls_limit_is_told_with_its_whole_size(watch, consul):
+    proxy = watch(consul.address)
+    with contextlib.suppress(OSError), contextlib.closing(http.client.HTTPConnection(proxy.address)) as client:
+        client.request("PUT", "/v1/kv/a", bytes(560 * 1024))
+        client.getresponse()
+    proxy.expect("message-too-large", "560KiB", "kv_max_value_size", beside=["connection-cut"])
+
+
+def test_calls_to_an_api_that_is_gone_count_as_failed(watch, etcd):
+    proxy = watch(etcd.address)
+    for _ in range(3):
+        fetch(proxy.address, "/v2/keys/a")
+    finding = proxy.expect("failing-calls", cause="etcd-v2-off", count=3)
+    assert "no call succeeded" in text_of(finding)
+    assert [(call.http_status, call.routine) for call in proxy.events("call")] == [(404, False)] * 3

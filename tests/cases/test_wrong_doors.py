@@ -51,7 +51,7 @@ def test_probing_the_port_of_listen_client_http_urls(start, certs, tls):
     member.is_ready = lambda: member.ctl("get", "k", check=False).returncode == 0
     start(member)
     report = probed(url, *flags)
-    assert outcome(report) == (0, {"etcd-without-grpc"}, [])
+    assert outcome(report) == (1, {"etcd-without-grpc"}, [])
     found = report["found"]["etcd-without-grpc"]
     assert "serves no gRPC" in found["summary"] and "--listen-client-http-urls" in found["advice"]
     assert outcome(probed(member.url, *flags)) == (0, set(), [])

@@ -300,3 +300,26 @@ def test_an_http_client_that_gives_up_on_a_timer(waits, causes):
         scene.wait(wait)
         wire.close("client", "reset")
     assert [finding.cause for finding in scene.findings()] == causes
+
+
+def test_connections_that_are_reset_at_the_first_write_after_a_silence():
+    scene = Scene(may_probe=False)
+    for silence in (6.5, 7.5):
+        wire = scene.dial()
+        call(wire, True)
+        scene.wait(silence)
+        wire.start(ADD).ask({}, end=True)
+        wire.tell("closed", "upstream", "reset")
+        scene.wait(0.1)
+    finding = standing(scene)
+    assert (finding.cause, finding.confidence, finding.severity) == ("idle-connection-cut", "likely", "warning")
+    assert "after 7.51s of silence" in finding.summary
+
+
+def test_a_quiet_connection_that_answers_nothing_more_may_be_forgotten():
+    scene = Scene(may_probe=False)
+    wire = scene.dial()
+    call(wire, True)
+    scene.wait(20)
+    wire.give_up(ADD)
+    assert causes(standing(scene))[0] == "idle-connection-cut"

@@ -86,6 +86,8 @@ class Calls:
         request.ended = ended
         request.encoding = head.encoding
         request.header_bytes = head.size
+        if not route.grpc:
+            request.message_size = head.length
         if head.names is not self._header_names and head.names != self._header_names:
             self._header_names = head.names
         stream.header_names = self._header_names
@@ -255,7 +257,7 @@ class Calls:
         if went_wrong and ending.routine:
             frozen = frozen or freeze_link(self.interpreter, link)
             scope.observe(freeze_call(Ended, link, frozen, stream, now, (), ending=ending))
-        elif went_wrong or (how == "http" and outcomes.is_refusal(stream)):
+        elif went_wrong or (how == "http" and stream.http_status >= 400 and stream.message != ""):
             frozen = frozen or freeze_link(self.interpreter, link)
             scope.observe(freeze_call(Failed, link, frozen, stream, now, self._flaws(stream), ending=ending))
 

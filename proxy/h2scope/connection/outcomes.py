@@ -8,8 +8,9 @@ from h2scope.state.stream import Stream
 from h2scope.wire import codes
 from h2scope.wire.clients import Library
 
-# Too slow or too large, which no API means as an answer.
-_ABOUT_THE_REQUEST = (408, 413, 414, 431)
+# Too slow, too large or too many.
+_NEVER_AN_ANSWER = (408, 413, 414, 429, 431)
+_ABOUT_THE_LOGIN = (401, 403)
 
 
 def ending_of(
@@ -28,17 +29,18 @@ def ending_of(
     return Ending(how, by, status, code, stream.http_status, routine, rule, answered, message, now)
 
 
-def is_refusal(stream: Stream) -> bool:
-    """Whether a plain HTTP call's 4xx may be more than an ordinary answer, such as that a key does not exist."""
-    is_telling = stream.message or stream.http_status in _ABOUT_THE_REQUEST or not stream.route.is_served
-    return stream.http_status >= 400 and bool(is_telling)
+def _is_an_answer(stream: Stream) -> bool:
+    """Of plain HTTP. From an API that works, a 4xx mostly is one, such as that a key does not exist."""
+    status = stream.http_status
+    is_refusal = status in _NEVER_AN_ANSWER or (status in _ABOUT_THE_LOGIN and bool(stream.message))
+    return status < 400 or (status < 500 and stream.route.is_served and not is_refusal)
 
 
 def _status(library: Library, stream: Stream, how: EndKind, by: Sender, code: int, now: float) -> tuple[int, str]:
     if how == "trailers":
         return stream.status, ""
     if how == "http":
-        if not stream.grpc and stream.http_status < 500 and stream.http_status != 429:
+        if not stream.grpc and _is_an_answer(stream):
             return codes.OK, ""
         content = f" ({stream.content_type})" if stream.content_type else ""
         return codes.status_of_http(stream.http_status), f"HTTP status {stream.http_status}{content}"

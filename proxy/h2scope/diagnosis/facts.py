@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar, Literal, NamedTuple, Protocol
 
 from h2scope.diagnosis.cause import Cause, ProbeWish, Verdict
-from h2scope.events import Certificate, ProbeStep, TlsFacts
+from h2scope.events import Certificate, ProbeStep, Severity, TlsFacts
 from h2scope.state.observations import Observation
 from h2scope.state.units import format_duration
 from h2scope.wire import codes
@@ -314,6 +314,11 @@ class Survey:
     @property
     def cluster_id(self) -> int:
         return 0
+
+    @property
+    def not_grpc_severity(self) -> Severity:
+        """Nothing need be wrong with a port whose own clients speak plain HTTP."""
+        return "info"
 
     @property
     def node(self) -> int:

@@ -159,9 +159,9 @@ def _judge_answer(facts: ProbeFacts) -> Verdict | None:
         evidence = [f'the HTTP/2 preface got GOAWAY {codes.error_name(http2.goaway[0])} "{http2.goaway[1]}"']
     else:
         evidence = [f"to the HTTP/2 preface it {REPLIES[http2.reply]}"]
-    if survey and survey.not_grpc:  # nothing need be wrong with it; it is only not the port for gRPC
+    if survey and survey.not_grpc:
         summary = f"{server} is {survey.identity}, which serves no gRPC"
-        return survey.not_grpc.seen(summary, evidence, "certain", severity="info")
+        return survey.not_grpc.seen(summary, evidence, "certain", severity=survey.not_grpc_severity)
     if _drops_requests(facts):
         evidence += [f"GET {path} was {page}" for path, page in facts.pages.items() if not call]
         summary = f"{server} speaks HTTP, but drops well-formed requests without an answer"

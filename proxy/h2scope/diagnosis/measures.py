@@ -48,7 +48,7 @@ MEASURES = {
     "calls": Measure("the calls that a connection has carried", "as call {} of its connection", COUNT,
         lambda call: call.number),
     "request-message": Measure("one message of the client's", "with a request of {}", BYTES,
-        lambda call: call.request.message_size if call.grpc else call.request.bytes),
+        lambda call: call.request.message_size or (0 if call.grpc else call.request.bytes)),
     "response-message": Measure("one message of the server's", "with a response of {}", BYTES,
         lambda call: call.response.message_size),
     "request-headers": Measure("a request's headers", "with {} of request headers", BYTES,

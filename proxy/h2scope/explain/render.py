@@ -56,6 +56,11 @@ class Renderer:
             not self._account.no_client or "connection" in self._account.routine or self._account.failed_calls
         ):
             but = ", but see the notes for what is not covered" if self._account.notes else ""
+            but = (
+                ", but the findings below may be what you are looking for"
+                if findings and self._account.failed_calls
+                else but
+            )
             failures = f" Failed calls seen: {failed:,}." if (failed := self._account.failed_calls) else ""
             yield self._bold(f"No incident was diagnosed{but}.") + failures
         in_full = {finding.id for finding in sorted(serious, key=lambda f: f.severity != "error")[:MOST_IN_FULL]}

@@ -365,4 +365,4 @@ class Ended(AboutCall, frozen=True):
 
 
 class Failed(Ended, frozen=True):
-    """Also a plain HTTP call whose 4xx may be more than an ordinary answer."""
+    """Also a plain HTTP call whose ordinary 4xx has a text that a row may know."""

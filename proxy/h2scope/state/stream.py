@@ -95,7 +95,7 @@ class Half:
         self.opaque = False
         # The sender's window is the receiver's initial window plus this.
         self.credit = 0
-        # The latest message's announced size, and how much of it has yet to come.
+        # The latest message's announced size (of a plain HTTP request: its body's), and how much of it has yet to come.
         self.message_size = 0
         self.message_left = 0
         # The first byte of its prefix: 1 if it is compressed.

@@ -55,6 +55,7 @@ _SOFTWARE: Final = 10
 _VIA: Final = 11
 _ACCEPTS: Final = 12
 _LINKERD_ERROR: Final = 13
+_LENGTH: Final = 14
 _READ_FIELDS: Final[dict[bytes, int]] = {
     b":path": _PATH,
     b":method": _METHOD,
@@ -68,6 +69,7 @@ _READ_FIELDS: Final[dict[bytes, int]] = {
     b"user-agent": _SOFTWARE,
     b"server": _SOFTWARE,
     b"via": _VIA,
+    b"content-length": _LENGTH,
     b"l5d-proxy-error": _LINKERD_ERROR,
     b"grpc-accept-encoding": _ACCEPTS,
 }
@@ -107,6 +109,7 @@ class Head:
         self.timeout = 0.0
         self.encoding = ""
         self.accepts = ""
+        self.length = 0
         self.software = ""
         self.via = ""
         # The core's look-up of `target`, kept so that a repeated block need not repeat it.
@@ -142,6 +145,8 @@ class Head:
             self.timeout = grpc.parse_timeout(value)
         elif role == _ENCODING:
             self.encoding = _label(value)
+        elif role == _LENGTH:
+            self.length = int(value) if value.isdigit() and len(value) <= 15 else 0
         elif role == _ACCEPTS:
             self.accepts = _label(value)
         elif role == _SOFTWARE:

@@ -13,6 +13,7 @@ from h2scope.diagnosis.measures import MEASURES
 from h2scope.diagnosis.openings.case import never_opened
 from h2scope.diagnosis.pinning import around
 from h2scope.diagnosis.signs import ends
+from h2scope.events import Severity
 from h2scope.state.observations import Closed, Failed, SentGoaway, WentAway
 from h2scope.state.recent import Recent
 from h2scope.state.timers import TimerSpotter
@@ -23,6 +24,7 @@ from h2scope.wire import codes
 _ONE_OCCASION = 5.0
 _HABIT = 4
 _HABIT_WITHIN = 3600.0
+_QUIET = 2.0
 _FORGOTTEN_FLOW = 30.0
 _RECYCLING = ("max_age", "max_idle")
 
@@ -33,7 +35,8 @@ _DROPPED = rival("connection-dropped-by-server", "the server dropped only this c
 # fmt: off
 IDLE_CUT = Cause("idle-connection-cut", CONNECTION_CUT,
     "Raise the idle timeout of the TCP load balancer or NAT on the way ({tcp-idle-timeout}), or set the client's "
-    "keepalive time below it ({keepalive-time}).", rivals=[
+    "keepalive time below it ({keepalive-time}). If connections go quiet with no call open, allow such PINGs on both "
+    "sides ({idle-pings}).", rivals=[
         rival("idle-connection-cut", "a balancer or NAT forgot the quiet connection",
             "see whether it happens again after a silence"),
         _RESTART])
@@ -65,6 +68,8 @@ class Cuts(Detector):
     def __init__(self, desk: Desk) -> None:
         super().__init__(desk)
         self._timers = TimerSpotter(desk.limits.findings)
+        # By listener: when a quiet connection was last found to be forgotten, and after what silence.
+        self._forgotten_at: dict[str, tuple[float, float]] = {}
         self._cuts: dict[str, _LatestCuts] = {}
         # By listener: after how many calls a GOAWAY last refused some, and when.
         self._refusals: dict[str, tuple[int, float]] = {}
@@ -164,9 +169,8 @@ class Cuts(Detector):
         how = "reset" if link.closed_how == "reset" else "closed"
         summary = f"{call.sender} {how} the connection under {call.method} with no GOAWAY"
         unheard = call.at - link.upstream.last_byte_at
-        if how == "reset" and unheard >= _FORGOTTEN_FLOW and link.silence_before_close < 1:
-            summary += f", as soon as the client wrote after {format_duration(unheard)} of silence"
-            return IDLE_CUT.seen(summary, evidence, "possible", key="forgotten")
+        if how == "reset" and unheard >= _QUIET and link.silence_before_close < min(1, unheard / 20):
+            return self._forgotten(call, summary, unheard)
         idle = link.silence_before_close if call.ending.how == "cut" else call.idle
         timer = self._timers.add(link.listener.name, {"idle": idle, "age": call.at - link.opened_at}, call.at)
         if timer is None:
@@ -175,8 +179,6 @@ class Cuts(Detector):
         summary += f", after {seconds} of silence" if timer.clock == "idle" else f", at the age of {seconds}"
         if timer.is_confirmed:
             evidence.insert(0, f"the same on {timer.occasions} separate occasions, which marks a timer")
-        else:
-            evidence.append("that value suggests a timer, but a restart would look the same")
         cause = IDLE_CUT if timer.clock == "idle" else CONNECTION_CUT
         verdict = cause.seen(summary, evidence, key="dropped")
         if not timer.is_confirmed:
@@ -188,6 +190,18 @@ class Cuts(Detector):
             verdict = replace(verdict, severity="info", confidence="possible", candidates=candidates)
         clocks = {f"connection-{clock}": timer.seconds for clock in timer.clocks}
         return self.desk.pin(verdict, link, call, around(clocks))
+
+    def _forgotten(self, call: Failed, summary: str, silence: float) -> Verdict:
+        """A server that stops closes its connections then and there. It does not wait for the next byte."""
+        listener = call.link.listener.name
+        at, before = self._forgotten_at.get(listener, (-math.inf, 0.0))
+        self._forgotten_at[listener] = (call.at, silence)
+        summary += f", as soon as the client wrote after {format_duration(silence)} of silence"
+        if _QUIET < call.at - at < _HABIT_WITHIN and call.link.opened_at > at:
+            evidence = [f"the connection before it ended likewise, after {format_duration(before)}", *call.lines()]
+            return IDLE_CUT.seen(summary, evidence, key="forgotten")
+        severity: Severity | None = None if silence >= _FORGOTTEN_FLOW else "info"
+        return IDLE_CUT.seen(summary, call.lines(), "possible", key="forgotten", severity=severity)
 
     def _drained(self, call: Failed, sent: SentGoaway) -> Verdict:
         """A server that drains its connections at the same age or silence each time is not restarting."""

@@ -41,7 +41,7 @@ FAILING_CALLS = Kind("failing-calls", "warning",
     "failures from the calls that succeed. Ordinary answers, such as NOT_FOUND, raise nothing unless a rule gave them. "
     "Nor does an HTTP 4xx from an API that has worked. A rule's failure, a reset, INTERNAL, RESOURCE_EXHAUSTED and "
     "DATA_LOSS are a `warning` at once. The rest are `info` until the third. UNAVAILABLE, UNKNOWN, a missed deadline "
-    "and a refused login must also go on for 8 s; the login only for 1 s if nothing succeeds meanwhile.",
+    "and a refused login must also go on for 8 s; the login only for 1 s if that method never succeeds meanwhile.",
     "Read the sender's log at these times. The upstream is only the next hop: if it is a proxy, the answer may be its "
     "own.", follows=SERVER_TROUBLE, lasts=2 * SAME_SPELL, refinable=True, is_fallback=True, rivals=[
         rival("failing-calls", "the server or its application gave this answer", "read its log at these times"),

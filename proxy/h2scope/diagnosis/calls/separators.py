@@ -9,12 +9,14 @@ from h2scope.diagnosis.cause import Cause, Kind, Setting, Verdict, rival, senten
 from h2scope.diagnosis.contrast import Comparison, Queue, Separator
 from h2scope.diagnosis.detector import Desk
 from h2scope.diagnosis.measures import MEASURES, readings_of
+from h2scope.events import Candidate
 from h2scope.state.observations import AboutCall, Failed, Succeeded
 from h2scope.state.units import counted, format_duration
 
 # Any of these can end a call that nothing else sets apart.
 _UNMEASURED = ("rate", "open-calls", "connections", "other")
 _MOST_SETTINGS = 4
+_QUIET = 3.0
 
 # fmt: off
 SERVER_QUEUE = Kind("server-queue", "warning",
@@ -90,7 +92,7 @@ def by_contrast(desk: Desk, verdict: Verdict, call: Failed, comparison: Comparis
             *(pinning.as_candidate(desk.rows, own) for own in settings[:_MOST_SETTINGS]),
             *verdict.cause.rivals,
         ]
-        return replace(verdict, candidates=candidates)
+        return replace(verdict, candidates=[*_by_the_path(call), *candidates])
     lead, *others = comparison.separators
     is_likely = comparison.is_clear and not others
     candidates = [_cause_of(one).as_rival(one.words) for one in comparison.separators]
@@ -130,6 +132,17 @@ def outgrown(measure: str, value: float, route: str) -> Callable[[AboutCall], st
         return None
 
     return disproof
+
+
+def _by_the_path(call: Failed) -> list[Candidate]:
+    """A server that is merely slow mostly still sends something, such as a PING or a window update."""
+    silence = call.opened_at - call.link.upstream.last_byte_at
+    if not call.at_deadline or silence < 0:
+        return []
+    if silence < _QUIET:
+        return [rival("network-stalled", "the network passed nothing in that time", "ping the server's machine")]
+    summary = f"a balancer or NAT has forgotten the connection, which had been quiet for {format_duration(silence)}"
+    return [rival("idle-connection-cut", summary, "if a new connection works, set the client's keepalive time lower")]
 
 
 def _may_be_reached(desk: Desk, setting: Setting, call: Failed) -> bool:

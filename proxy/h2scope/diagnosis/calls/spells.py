@@ -216,7 +216,9 @@ def _severity(spell: _Spell, call: Failed, cause: Cause) -> Severity:
         return "warning"
     is_login = failing.LOGIN in (cause, cause.parent)
     # A client that logs in again does so at once.
-    is_stuck = is_login and call.link.listener.successes.latest < spell.since
+    is_stuck = is_login and call.link.listener.successes.by_route.get(call.route, 0.0) < spell.since
+    if ending.status == codes.UNKNOWN and spell.comparison.alternate and spell.count >= _REPEATED:
+        return "warning"  # the server is up in between, so this is no restart
     is_passing = ending.status in _PASSING or is_login or cause.passes
     may_pass = is_passing and call.at - spell.since < (1 if is_stuck else RESTART_TAKES)
     return "warning" if spell.count >= _REPEATED and not may_pass else "info"

@@ -80,8 +80,10 @@ CLUSTER = [
 ACCESS = [
     Also(failing.LOGIN, consul_said(_UNKNOWN_TOKEN, _DENIED)),
     _error("token-unknown", [_UNKNOWN_TOKEN], "the servers know no such token",
-        "Send the token's SecretID, not its AccessorID. It may also have expired, been deleted, belong to another "
-        "cluster, or not have been replicated yet. Without one in the request, the agent's acl.tokens.default is used.",
+        "Look for the token in `consul acl token list`. If it is not there, replace it: it has expired or been "
+        "deleted, "
+        "is from another cluster or from before a new bootstrap, or has not been replicated yet. If it is there as an "
+        "AccessorID, send its SecretID. A request without a token uses the agent's acl.tokens.default.",
         failing.LOGIN, confirmed=True),
     _error("permission-denied", [_DENIED], "the token's policies do not allow this, or the call has no token",
         "Send a token (X-Consul-Token, or CONSUL_HTTP_TOKEN) whose policy has the rule for this key, service or node. "

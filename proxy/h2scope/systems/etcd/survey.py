@@ -20,6 +20,7 @@ from h2scope.diagnosis.facts import (
     Survey,
     fits_a_header,
 )
+from h2scope.events import Severity
 from h2scope.state.units import counted
 from h2scope.systems.etcd import api, metrics
 from h2scope.systems.etcd.clusters import MOST_URLS, listed_members
@@ -156,6 +157,11 @@ class EtcdSurvey(Survey):
         return self.status.member_id if self.status else 0
 
     @property
+    def not_grpc_severity(self) -> Severity:
+        """Nearly all of etcd's clients want gRPC, unless it still serves the v2 API."""
+        return "info" if self.v2_read and "x-etcd-cluster-id" in self.v2_read.headers else "error"
+
+    @property
     def doubt(self) -> str:
         return "" if self.status and self.status.leader else "Status showed no working member"
 
@@ -186,7 +192,7 @@ class EtcdSurvey(Survey):
             self.members, self.peer_cluster_id = parse_peer_members(page)
         if facts.survey is not self:
             return
-        if not facts.speaks_grpc_or_hangs:
+        if not (facts.speaks_grpc_or_hangs or (facts.http2 and facts.http2.reply == "silent" and not is_peer_port)):
             self.needs_no_grpc, self.not_grpc = True, None if is_peer_port else HTTP_ONLY
         if ask.deep:
             await self._examine(ask, is_peer_port)
