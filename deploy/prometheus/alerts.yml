@@ -4,21 +4,15 @@ groups:
     rules:
       - alert: H2scopeError
         # Looks back, so that a finding that soon resolves still gets sent. One incident pages once: what follows from
-        # a finding that is at least as grave has consequence="true".
-        expr: |
-          max without (consequence) (
-            max_over_time(h2scope_findings_active{severity="error", injected="false", consequence!="true"}[2m])
-          ) > 0
+        # a finding that is at least as grave is left out of this metric.
+        expr: max_over_time(h2scope_incidents_active{severity="error", injected="false"}[2m]) > 0
         labels: {severity: critical}
         annotations:
           summary: "h2scope found {{ $labels.kind }} on listener {{ $labels.listener }} of {{ $labels.instance }}."
           runbook: "docs/findings.md#{{ $labels.kind }}"
 
       - alert: H2scopeWarning
-        expr: |
-          max without (consequence) (
-            max_over_time(h2scope_findings_active{severity="warning", injected="false", consequence!="true"}[2m])
-          ) > 0
+        expr: max_over_time(h2scope_incidents_active{severity="warning", injected="false"}[2m]) > 0
         labels: {severity: warning}
         annotations:
           summary: "h2scope found {{ $labels.kind }} on listener {{ $labels.listener }} of {{ $labels.instance }}."

@@ -5,19 +5,19 @@ tests:
   - name: a finding alerts at once, with its page, unless it was injected, is only info or follows from another
     interval: 1m
     input_series:
-      - series: h2scope_findings_active{instance="a", listener="etcd", kind="no-leader", severity="error", injected="false", consequence="false"}
+      - series: h2scope_incidents_active{instance="a", listener="etcd", kind="no-leader", severity="error", injected="false"}
         values: _ 1 0 0 0 0
-      - series: h2scope_findings_active{instance="a", listener="etcd", kind="lease-lost", severity="error", injected="false", consequence="true"}
+      - series: h2scope_findings_active{instance="a", listener="etcd", kind="lease-lost", severity="error", injected="false"}
         values: 1x5
-      - series: h2scope_findings_active{instance="a", listener="etcd", kind="failing-calls", severity="warning", injected="false", consequence="true"}
+      - series: h2scope_findings_active{instance="a", listener="etcd", kind="failing-calls", severity="warning", injected="false"}
         values: 1x5
-      - series: h2scope_findings_active{instance="a", listener="etcd", kind="lease-at-risk", severity="warning", injected="false"}
+      - series: h2scope_incidents_active{instance="a", listener="etcd", kind="lease-at-risk", severity="warning", injected="false"}
         values: _ 1 0 0 0 0
-      - series: h2scope_findings_active{instance="a", listener="etcd", kind="lease-lost", severity="error", injected="true"}
+      - series: h2scope_incidents_active{instance="a", listener="etcd", kind="lease-lost", severity="error", injected="true"}
         values: 1x5
-      - series: h2scope_findings_active{instance="a", listener="etcd", kind="flow-stall", severity="warning", injected="true"}
+      - series: h2scope_incidents_active{instance="a", listener="etcd", kind="flow-stall", severity="warning", injected="true"}
         values: 1x5
-      - series: h2scope_findings_active{instance="a", listener="etcd", kind="not-inspected", severity="info", injected="false"}
+      - series: h2scope_incidents_active{instance="a", listener="etcd", kind="not-inspected", severity="info", injected="false"}
         values: 1x5
     alert_rule_test:
       - alertname: H2scopeError

@@ -26,7 +26,7 @@ def test_an_idle_cluster_is_asked_and_a_member_that_stays_down_becomes_a_warning
     assert proxy.wait_for("finding", kind="member-down")["severity"] == "info"
     down = finding(proxy, "member-down", severity="warning")
     assert "while the cluster goes on serving" in down["summary"]
-    assert proxy.metrics().value("h2scope_findings_active", severity="warning", consequence="false") == 1
+    assert proxy.metrics().value("h2scope_incidents_active", severity="warning") == 1
     assert not proxy.events("finding", severity="error")
     member.start()
     proxy.wait_for("finding", 60, id=down["id"], state="resolved")

@@ -161,7 +161,9 @@ def _judge_answer(facts: ProbeFacts) -> Verdict | None:
         evidence = [f"to the HTTP/2 preface it {REPLIES[http2.reply]}"]
     if survey and survey.not_grpc:
         summary = f"{server} is {survey.identity}, which serves no gRPC"
-        return survey.not_grpc.seen(summary, evidence, "certain", severity=survey.not_grpc_severity)
+        # A proxy in front may be meant for plain HTTP alone.
+        severity = "info" if facts.product else survey.not_grpc_severity
+        return survey.not_grpc.seen(summary, evidence, "certain", severity=severity)
     if _drops_requests(facts):
         evidence += [f"GET {path} was {page}" for path, page in facts.pages.items() if not call]
         summary = f"{server} speaks HTTP, but drops well-formed requests without an answer"

@@ -5,7 +5,7 @@ import os
 import resource
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, islice, product
 from pathlib import Path
@@ -17,6 +17,7 @@ from prometheus_client.metrics_core import Metric
 
 from h2scope.connection.dialect import Dialect
 from h2scope.diagnosis.engine import Diagnosis
+from h2scope.events import Finding
 from h2scope.outputs.tally import CODE_LABELS, LAG_BUCKETS, Tally
 from h2scope.rules.book import RuleBook
 from h2scope.state.limits import Limits
@@ -186,13 +187,7 @@ class Metrics:
     def _of_proxy(self) -> Iterator[Family]:
         scope, tally = self.scope, self.tally
         faults = [("_total", {"rule": rule, "fault": fault}, n) for (rule, fault), n in self.rules.fault_counts.items()]
-        findings: Counter[tuple[str, ...]] = Counter()
-        consequences = self.diagnosis.consequences()
-        for finding in self.diagnosis.findings():
-            key = (finding.listener or "", finding.kind, finding.severity, _word(finding.injected))
-            findings[*key, _word(finding.id in consequences)] += finding.state == "open"
-        names = ("listener", "kind", "severity", "injected", "consequence")
-        active = [("", dict(zip(names, key, strict=True)), count) for key, count in findings.items()]
+        findings, consequences = self.diagnosis.findings(), self.diagnosis.consequences()
         dropped = [("_total", {"sink": sink}, count) for sink, count in self.log_dropped().items()]
         limits = _each("_total", "limit", Limits.__struct_fields__, Counter(scope.limits_passed))
         lag = list(_histogram({}, LAG_BUCKETS, tally.lags, tally.lag_sum))
@@ -201,13 +196,28 @@ class Metrics:
         pause: list[Sample] = [("", {}, max(tally.pauses))]
         yield "faults", "counter", "Faults injected.", faults
         yield "rules_armed", "gauge", "Rules that are loaded and have not expired.", armed
-        yield "findings_active", "gauge", "Open findings.", active
+        yield "findings_active", "gauge", "Open findings.", _open(findings, ())
+        yield (
+            "incidents_active",
+            "gauge",
+            "Open findings that follow from no graver one.",
+            _open(findings, consequences),
+        )
         yield "log_dropped", "counter", "Events that a sink could not take.", dropped
         yield "limits_passed", "counter", "Times that a limit was passed.", limits
         yield "internal_errors", "counter", "Bugs in h2scope that it caught.", [("_total", {}, scope.internal_errors)]
         yield "loop_lag_seconds", "histogram", "How late the event loop runs a timer.", lag
         yield "loop_pause_max_seconds", "gauge", "The loop's longest turn in the last minute, in CPU time.", pause
         yield "build_info", "gauge", "The version of h2scope, and whether it is compiled.", [("", build, 1)]
+
+
+def _open(findings: Iterable[Finding], left_out: Collection[str]) -> list[Sample]:
+    counts: Counter[tuple[str, ...]] = Counter()
+    for finding in findings:
+        key = (finding.listener or "", finding.kind, finding.severity, _word(finding.injected))
+        counts[key] += finding.state == "open" and finding.id not in left_out
+    names = ("listener", "kind", "severity", "injected")
+    return [("", dict(zip(names, key, strict=True)), count) for key, count in counts.items()]
 
 
 def _format(name: str, kind: str, description: str, samples: list[Sample]) -> bytes:

@@ -14,7 +14,7 @@ from h2scope.wire.text import printable
 _STYLES = {"error": "1;31", "warning": "1;33", "info": "1;36", "fault": "1;35", "good": "32", "quiet": "2", "bold": "1"}
 _INDENT = " " * 14
 _PAINT = re.compile(r"\x1b\[[0-9;]*m")
-_grade = attrgetter("severity", "confidence")
+_grade = attrgetter("severity", "confidence", "cause")
 _words = attrgetter("kind", "severity", "confidence", "summary", "evidence", "advice")
 
 
