@@ -23,8 +23,10 @@ from tests.support.watched import Watched
 def _skip_without_peer():
     try:
         return (yield)
-    except MissingPeer as missing:
-        if os.environ.get("CI", "").lower() in ("1", "true") and not os.environ.get("NO_PEERS"):
+    except (MissingPeer, ExceptionGroup) as error:
+        missing = error.exceptions[0] if isinstance(error, ExceptionGroup) else error  # as a trio test raises it
+        is_needed = os.environ.get("CI", "").lower() in ("1", "true") and not os.environ.get("NO_PEERS")
+        if is_needed or not isinstance(missing, MissingPeer):
             raise
         pytest.skip(str(missing))
 

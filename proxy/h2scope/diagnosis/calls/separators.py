@@ -137,7 +137,7 @@ def outgrown(measure: str, value: float, route: str) -> Callable[[AboutCall], st
 def _by_the_path(call: Failed) -> list[Candidate]:
     """A server that is merely slow mostly still sends something, such as a PING or a window update."""
     silence = call.opened_at - call.link.upstream.last_byte_at
-    if not call.at_deadline or silence < 0:
+    if call.ending.by != "client" or not call.at_deadline or silence < 0:
         return []
     if silence < _QUIET:
         return [rival("network-stalled", "the network passed nothing in that time", "ping the server's machine")]
