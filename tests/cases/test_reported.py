@@ -7,6 +7,7 @@ import pytest
 
 from tests.support import net
 from tests.support.etcd import Etcd
+from tests.support.hops import Nginx
 from tests.support.watched import text_of
 
 
@@ -67,3 +68,28 @@ def test_calls_to_an_api_that_is_gone_count_as_failed(watch, etcd):
     finding = proxy.expect("failing-calls", cause="etcd-v2-off", count=3)
     assert "no call succeeded" in text_of(finding)
     assert [(call.http_status, call.routine) for call in proxy.events("call")] == [(404, False)] * 3
+
+
+def test_a_blocking_query_that_outlasts_nginxs_read_timeout(start, watch, consul):
+    hop = start(Nginx(listen="", location=f"proxy_pass http://{consul.address}; proxy_read_timeout 1s;"))
+    proxy = watch(hop.address)
+    index = fetch(proxy.address, "/v1/kv/a").headers["x-consul-index"]
+    for _ in range(3):
+        assert fetch(proxy.address, f"/v1/kv/a?index={index}&wait=60s").status == 504
+    words = ("after 1s of silence", "proxy_read_timeout", "blocking query")
+    finding = proxy.expect("stream-timeout", *words, cause="nginx-proxy-read-timeout", confidence="likely")
+    assert "grpc_read_timeout" not in text_of(finding)
+
+
+@pytest.mark.parametrize("buffering", ["on", "off"])
+def test_a_json_watch_behind_a_proxy_that_buffers(start, watch, etcd, certs, buffering):
+    location = f"proxy_pass http://{etcd.address}; proxy_http_version 1.1; proxy_buffering {buffering};"
+    proxy = watch(f"https://{start(Nginx(listen='', tls=certs.server, location=location)).address}", cacert=certs.ca)
+    fetch(proxy.address, "/version")
+    with contextlib.closing(http.client.HTTPConnection(proxy.address)) as client:
+        client.request("POST", "/v3/watch", '{"create_request": {"key": "YQ=="}}')
+        if buffering == "on":
+            proxy.expect("failing-calls", "proxy_buffering off", cause="etcd-watch-held-back")
+        else:
+            assert b"created" in client.getresponse().readline()
+            assert not proxy.findings()

@@ -222,3 +222,23 @@ def test_a_response_that_the_client_turns_down_after_its_trailers(code, causes):
     call.finish()
     call.reset("client", code)
     assert [finding.cause for finding in scene.findings()] == causes
+
+
+def test_a_call_that_arrives_with_no_time_left_is_the_clients_fault():
+    scene = Scene()
+    ask(scene.dial(), 1, {"grpc-timeout": "0m"}).finish(4, "Deadline Exceeded")
+    finding = scene.finding("failing-calls")
+    assert (finding.cause, finding.severity) == ("deadline-already-spent", "warning")
+    assert scene.events("call")[0].timeout_s < 0.001
+
+
+@pytest.mark.parametrize(("takes", "cause"), [(0.3, "deadline-too-short"), (0.01, "deadline-missed")])
+def test_a_deadline_is_compared_with_what_the_method_takes(takes, cause):
+    scene = Scene(may_probe=False)
+    wire = scene.dial()
+    for _ in range(2):
+        call = wire.start(ADD, 5).ask({}, end=True)
+        scene.wait(takes)
+        call.answer(b"").finish()
+    wire.give_up(ADD, 0.1)
+    assert scene.finding("failing-calls").cause == cause

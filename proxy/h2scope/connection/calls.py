@@ -129,10 +129,10 @@ class Calls:
             elif stream.grpc and half.started and stream.http_status != 200:
                 # A gRPC client gives up on seeing this, without waiting for the body.
                 self.end(stream, "http", "upstream" if rule is None else "proxy", now, None, rule)
-        # A frame that only ends a call does not break its silence: a timer's work is known by the silence before it.
+        # What only ends a call, as an error page does, does not break its silence: a timer is known by that silence.
         if ended:
             self.end_half(stream, from_client, now, rule)
-        elif stream.ending is None:
+        elif stream.ending is None and (from_client or stream.http_status < 400):
             half.last_at = now
 
     def charge(self, stream: Stream | None, from_client: bool, length: int, now: float) -> None:
@@ -155,7 +155,7 @@ class Calls:
 
     def body(self, stream: Stream, from_client: bool, data: bytes, start: int, end: int, now: float) -> None:
         half = stream.request if from_client else stream.response
-        if end > start:
+        if end > start and (from_client or stream.http_status < 400):
             half.last_at = now
         half.bytes += end - start
         if stream.grpc:

@@ -123,6 +123,7 @@ class Rounds:
 def _is_waiting(link: Link, stream: Stream, now: float) -> bool:
     return now - stream.opened_at >= _YOUNG_STREAM and not (
         stream.long_lived
+        and (stream.response.started or not stream.answers_at_once)
         and link.client.initial_window + stream.response.credit > 0 < link.upstream.send_window
         and link.upstream.initial_window + stream.request.credit > 0 < link.client.send_window
     )

@@ -105,6 +105,8 @@ class Comparison(NamedTuple):
     is_clear: bool = False
     successes: int = 0
     queue: Queue | None = None
+    # The least time that a success of the same method took; 0 without one.
+    fastest: float = 0.0
 
 
 def contrast(failures: Sequence[Traits], successes: Sequence[Traits]) -> Comparison:
@@ -119,8 +121,9 @@ def contrast(failures: Sequence[Traits], successes: Sequence[Traits]) -> Compari
     found = [one for one in found if between or one.name not in _CIRCUMSTANTIAL]
     if len(failures) + len(peers) < _FEWEST:
         found = [one for one in found if one.bounds]
+    fastest = min((one.age for one in peers if one.labels["method"] in methods), default=0.0)
     is_clear = bool(between) and len(failures) > 1 and comb(len(failures) + len(peers), len(peers)) >= _ODDS
-    return Comparison(found, bool(between), is_clear, len(peers), _queue(last, peers))
+    return Comparison(found, bool(between), is_clear, len(peers), _queue(last, peers), fastest)
 
 
 def same_total(failures: Sequence[Traits]) -> tuple[str, list[Traits]] | None:

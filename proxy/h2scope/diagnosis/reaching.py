@@ -8,8 +8,8 @@ UPSTREAM_DOWN = Kind("upstream-down", "error",
     "The upstream cannot be reached, or a proxy cannot reach the server behind it. This is `info` for the 8 s that a "
     "restart takes (`--restart-time`), an `error` if it lasts, and a `warning` if it keeps coming back. For a member "
     "of a cluster whose other members serve, it has the severity of `member-down`.",
-    "Check that the server runs and listens on that address ({listen-address}), that no firewall is in the way, and "
-    "that --upstream is right.")
+    "Check that the address is right, that the server runs, and that no firewall is in the way. Many servers listen "
+    "only on 127.0.0.1 unless they are told otherwise ({listen-address}), which `ss -ltn` on their machine shows.")
 NO_SUCH_NAME = Cause("name-unresolved", UPSTREAM_DOWN,
     "Check the name in --upstream, and DNS on this machine. It is resolved again for each connection.")
 CLOSES_MUTELY = Cause("closes-without-a-byte", UPSTREAM_DOWN,

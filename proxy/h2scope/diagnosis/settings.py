@@ -1,7 +1,7 @@
 """How a product's timers and limits are written down; and the failures in which one names itself."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -81,5 +81,14 @@ class SelfNamed(Detector):
         verdict = pinning.pinned(rows, verdict, named, pinning.around(readings), are_found=True)
         if isinstance(verdict.cause, Setting):
             whose = f"{rows.owners[verdict.cause]}'s {verdict.cause.option}"
-            verdict = replace(verdict, summary=f"{verdict.summary.removesuffix('.')}: that is {whose}.")
+            evidence = [*verdict.evidence, *_figures(verdict.cause, readings)]
+            verdict = replace(
+                verdict, summary=f"{verdict.summary.removesuffix('.')}: that is {whose}.", evidence=evidence
+            )
         return [verdict]
+
+
+def _figures(own: Setting, readings: Mapping[str, float]) -> list[str]:
+    counts = [name for name in own.measures if readings.get(name, 0) > 1 and MEASURES[name].unit is COUNT]
+    lines = [f"the call was made {MEASURES[name].tell(readings[name])}" for name in counts]
+    return lines + [f"the default of that setting is {own.default}"] * own.default[:1].isdigit()

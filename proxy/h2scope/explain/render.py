@@ -58,7 +58,7 @@ class Renderer:
             but = ", but see the notes for what is not covered" if self._account.notes else ""
             but = (
                 ", but the findings below may be what you are looking for"
-                if findings and self._account.failed_calls
+                if any(one.kind != "not-inspected" for one in findings)
                 else but
             )
             failures = f" Failed calls seen: {failed:,}." if (failed := self._account.failed_calls) else ""

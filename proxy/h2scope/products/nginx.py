@@ -13,7 +13,7 @@ from h2scope.wire import codes
 
 _OPENING = [codes.MAX_CONCURRENT_STREAMS, codes.INITIAL_WINDOW_SIZE, codes.MAX_FRAME_SIZE]
 _BROKEN_OFF = ends("rst_stream", code="INTERNAL_ERROR")
-_NO_ANSWER = ends("http", http=[504])
+_NO_ANSWER = ends("http", http=[504], also=lambda call: call.grpc)
 _LATELY = 60.0
 _LOG = "nginx's error log then has"
 
@@ -21,6 +21,10 @@ _LOG = "nginx's error log then has"
 def _is_sound(call: Failed) -> bool:
     """Nothing in the request's headers would explain a refusal."""
     return call.request.header_bytes < sizes.LARGE_HEADERS and all(flaw.is_minor for flaw in call.flaws)
+
+
+def _may_be_dialling(call: Failed) -> bool:
+    return call.link.listener.successes.latest < call.opened_at
 
 
 def _is_own_page(call: Failed) -> bool:
@@ -55,8 +59,16 @@ _TIMERS = [
         "nginx gets no answer when it dials the server. Check the address in grpc_pass and any firewall between the "
         "two. grpc_connect_timeout (in ingress-nginx since 1.11: proxy-connect-timeout, 5s) only sets how long it "
         "tries.",
-        ends=[ends("http", http=[504], also=lambda call: call.link.listener.successes.latest < call.opened_at)],
+        ends=[ends("http", http=[504], also=lambda call: call.grpc and _may_be_dialling(call))],
         check=f"{_LOG} `upstream timed out` while connecting", confirmed=True),
+    setting("nginx-proxy-read-timeout", "proxy_read_timeout", "response", "60s",
+        "Raise proxy_read_timeout in nginx (in ingress-nginx: proxy-read-timeout) above the longest wait for an "
+        "answer. {long-wait}", ends=[ends("http", http=[504], also=lambda call: not call.grpc)],
+        check=f"{_LOG} `upstream timed out` while reading", confirmed=True),
+    setting("nginx-proxy-connect-timeout", "proxy_connect_timeout", "response", "60s",
+        "nginx gets no answer when it dials the server. Check the address in proxy_pass and any firewall between the "
+        "two.", ends=[ends("http", http=[504], also=lambda call: not call.grpc and not call.long_lived
+        and _may_be_dialling(call))], check=f"{_LOG} `upstream timed out` while connecting"),
     setting("nginx-grpc-send-timeout", "grpc_send_timeout", "request", "60s",
         "The server has stopped reading this request. Have it read on, or raise grpc_send_timeout in nginx (in "
         "ingress-nginx since 1.11: proxy-send-timeout).",
@@ -225,6 +237,7 @@ PRODUCT = Product("nginx", header="nginx", rank=20, rows=[*_TIMERS, *_LIMITS, *_
             "whitelist-source-range) in ingress-nginx",
         "backend-tls": "nginx: grpcs:// or grpc:// in grpc_pass, and grpc_ssl_certificate if the server wants one; "
             "ingress-nginx: backend-protocol GRPCS or GRPC",
+        "buffering": "nginx: proxy_buffering off",
         "calls-per-connection": "nginx: keepalive_requests or keepalive_time",
         "connection-limit": "nginx: worker_connections",
         "drop-rule": "nginx: return 444",

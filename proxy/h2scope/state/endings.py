@@ -52,4 +52,4 @@ class Ending(msgspec.Struct, frozen=True, gc=False):
 
 def is_at_deadline(timeout: float, age: float) -> bool:
     """Clients cancel a little early: they start their clock before the request is written."""
-    return timeout > 0 and age >= timeout - min(0.25, timeout * 0.25)
+    return timeout > 0 and age >= timeout - min(0.25, max(0.002, timeout * 0.25))

@@ -106,7 +106,8 @@ class Half:
 
 class Stream:
     __slots__ = (
-        "accepts", "authority", "content_type", "crowd", "detail", "ending", "grpc", "header_names", "http_status",
+        "accepts", "answers_at_once", "authority", "content_type", "crowd", "detail", "ending", "grpc", "header_names",
+        "http_status",
         "id", "in_flight", "long_lived", "message", "method", "notes", "number", "opened_at", "path", "request",
         "response", "route", "rule", "siblings", "status", "timeout", "wants_body",
     )  # fmt: skip
@@ -119,6 +120,8 @@ class Stream:
         self.path = method
         self.grpc = route.grpc
         self.long_lived = route.long_lived
+        # It is long-lived, but its response must begin right away.
+        self.answers_at_once = False
         self.in_flight = False
         self.opened_at = now
         # Seconds from `grpc-timeout`; 0 without one.

@@ -75,6 +75,8 @@ _READ_FIELDS: Final[dict[bytes, int]] = {
 }
 
 
+# For a deadline that has passed, since 0 stands for none.
+_NO_TIME_LEFT: Final = 1e-6
 _LONGEST_LABEL: Final = 256
 _LABELS: Final[dict[bytes, str]] = {}
 
@@ -143,6 +145,8 @@ class Head:
             self.message = grpc.decode_status_text(value)
         elif role == _TIMEOUT:
             self.timeout = grpc.parse_timeout(value)
+            if self.timeout == 0.0 and value[:-1].isdigit() and not value[:-1].strip(b"0"):
+                self.timeout = _NO_TIME_LEFT
         elif role == _ENCODING:
             self.encoding = _label(value)
         elif role == _LENGTH:

@@ -9,6 +9,7 @@ from h2scope.state.observations import Failed
 from h2scope.wire import codes
 
 SAME_SPELL = 60.0
+_NO_TIME = 0.002
 _OUT_OF_TIME = re.compile(r"deadline|timed? ?out", re.IGNORECASE)
 _ABOUT_ENCODING = re.compile(r"compress|encoding|codec", re.IGNORECASE)
 _SECOND_PROXY = "run a second h2scope behind the hop, and `h2scope explain` on both logs"
@@ -84,6 +85,11 @@ UNSERVED = Cause("api-not-served", FAILING_CALLS,
         rival("bad-request", "the API is there, and refuses these requests", "read the body of the answer with curl")])
 ROWS = [
     Also(LOGIN, ends("http", http=[401, 403], also=lambda call: not call.grpc)),
+    Cause("deadline-already-spent", FAILING_CALLS,
+        "Set a new deadline for each call. The client probably shares one point in time among calls, in a stub, a "
+        "context or an options object; or it gives the timeout in the wrong unit. The server is not at fault.",
+        when=ends(also=lambda call: call.timeout < _NO_TIME and _missed_deadline(call)), severity="warning",
+        means="the call arrived with no time left before its deadline"),
     Cause("codec-missing", FAILING_CALLS,
         "Turn compression off in the client, or give the server that codec ({add-codec}).", severity="warning",
         when=ends(status=["UNIMPLEMENTED", "INTERNAL"], also=_lacks_codec),

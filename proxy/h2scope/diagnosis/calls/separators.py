@@ -25,6 +25,9 @@ SERVER_QUEUE = Kind("server-queue", "warning",
     "every call takes, or send fewer calls at once. A longer deadline only makes the queue longer.", rivals=[
         rival("server-queue", "the calls wait in a queue", "send one call alone: it should be quick"),
         rival(DEADLINE, "some calls just take longer than others", "send a call that failed again, alone")])
+SHORT_DEADLINE = Cause("deadline-too-short", FAILING_CALLS,
+    "Give these calls a longer deadline. If it shrinks from call to call, the client shares one deadline among them, "
+    "and must set a new one for each.")
 CAUSES = [
     Cause("only-large-requests", FAILING_CALLS,
         "The server is up. Send less at once, or raise the limit on the size of a request, in the server or a proxy "
@@ -86,6 +89,12 @@ def by_contrast(desk: Desk, verdict: Verdict, call: Failed, comparison: Comparis
     """`verdict` is what can be said of the call alone, which names no cause."""
     if comparison.queue is not None and verdict.cause is DEADLINE:
         return desk.pin(_queued(verdict, call, comparison.queue), call.link, call, {"workers": (-1, -1)})
+    if verdict.cause is DEADLINE and comparison.fastest > call.timeout and comparison.successes > 1:
+        summary = (
+            f"{verdict.summary.removesuffix('.')}, and no call of it has taken under "
+            f"{format_duration(comparison.fastest)}"
+        )
+        return replace(verdict, cause=SHORT_DEADLINE, summary=sentence(summary), confidence="likely")
     if not comparison.separators:
         settings = [own for own in desk.settings(call.link, call, _UNMEASURED) if _may_be_reached(desk, own, call)]
         candidates = [

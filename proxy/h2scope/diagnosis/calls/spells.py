@@ -210,7 +210,7 @@ def _severity(spell: _Spell, call: Failed, cause: Cause) -> Severity:
     ending = call.ending
     if cause is failing.RESET and ending.by == "client" and call.long_lived and ending.rule is None:
         return "info"  # how a hop in front passes on the exit of a client that had a watch open
-    if cause.severity and ending.by != "client":
+    if cause.severity and (ending.by != "client" or cause is not failing.RESET):
         return cause.severity
     if ending.by == "proxy" or (ending.how == "trailers" and ending.status in _GRAVE and not cause.passes):
         return "warning"

@@ -51,7 +51,7 @@ STREAM_TIMEOUT = Kind("stream-timeout", "warning",
     "comes three times, when the answer itself says that time ran out, or when a rule ended the stream. Otherwise it "
     "is `possible`, since one round value can be chance.",
     "Raise or remove the idle timeout of the proxy or load balancer on the way ({idle-timeout}), or send messages "
-    "more often than that ({heartbeat}). PINGs do not count.", rivals=[
+    "more often than that ({heartbeat}). PINGs do not count. {long-wait}", rivals=[
         rival("stream-timeout", "a timer ended it", "a timer will end the next stream at the same value"), _BY_CHANCE])
 AGE_LIMIT = Cause("stream-age-limit", STREAM_TIMEOUT,
     "Remove the cap on a request's total time in the proxy on the way ({total-timeout}).", rivals=[

@@ -12,6 +12,8 @@ PRODUCT = System("Consul", rank=2, dialect=ConsulDialect, survey=ConsulSurvey, p
     hints={
         "connection-limit": "Consul: http_max_conns_per_client and rpc_max_conns_per_client",
         "grpc-port": "Consul on 8502",
+        "listen-address": "Consul: client_addr",
+        "long-wait": "A blocking query of Consul is silent for its `wait`, by default 5m, and a sixteenth more.",
         "no-proxy-header": "Consul cannot read it.",
         "rate-limit": "Consul: limits.request_limits, limits.rpc_rate",
         "trusted-ca": "Consul: tls.defaults.ca_file, or ca_file before 1.12",

@@ -136,9 +136,12 @@ LOGINS = [
         "etcd with --client-cert-auth. The JSON gateway needs the token in the Authorization header.",
         parent=failing.LOGIN, confirmed=True),
     _error("permission denied",
-        "the user lacks a role; without a token, the user is the CN of the certificate that etcd sees",
+        "no role of the user covers this key or call",
         "permission-denied", "Grant one of the user's roles the whole range of keys (`etcdctl role grant-permission "
-        "--prefix`). Changes to members, users and roles need the root role. {lent-identity}", parent=failing.LOGIN,
+        "--prefix`): a grant is otherwise for one key, and `*` is no wildcard. Changes to members, users and roles "
+        "need "
+        "the root role. Without a token, the user is the CN of the certificate that etcd sees. {lent-identity}",
+        parent=failing.LOGIN,
         confirmed=True),
 ]
 _USERS = [

@@ -57,6 +57,7 @@ def route_of(path: str) -> str | None:
 def note_request(stream: Stream, query: bytes) -> None:
     route = stream.route.name
     stream.wants_body = route == "/health" or route in _LISTS
+    stream.answers_at_once = route.endswith("/watch")
     if route.endswith(_WAITS) or (route.endswith("/v2/keys") and _V2_WAIT.search(query)):
         stream.long_lived = True
 

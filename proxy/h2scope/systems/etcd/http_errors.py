@@ -4,8 +4,9 @@ from collections.abc import Collection
 
 from h2scope.diagnosis.calls import failing
 from h2scope.diagnosis.cause import Cause, rival
+from h2scope.diagnosis.health import SERVER_TROUBLE
 from h2scope.diagnosis.signs import Sign, ends
-from h2scope.state.observations import Failed
+from h2scope.state.observations import Failed, Waiting
 
 # Go's words for a path without a handler. An API that is on has its own for a missing key.
 NO_SUCH_PAGE = "404 page not found"
@@ -20,7 +21,17 @@ def _v2(numbers: Collection[int]) -> Sign[Failed]:
     return ends("http", saying=[f"errorCode {number}:" for number in numbers], also=lambda call: call.system == "etcd")
 
 
+_CREATED_WITHIN = 2.0
+
 # fmt: off
+HELD_WATCH = Cause("etcd-watch-held-back", failing.FAILING_CALLS,
+    "Make the proxy on the way pass a streamed response on as it comes ({buffering}).", key="held-watch", count=0,
+    when=Sign(Waiting, lambda call: call.route.endswith("/watch") and not call.grpc and call.request.ended
+        and call.age > _CREATED_WITHIN and not call.response.header_bytes),
+    summary="{method} has had no answer for {age:duration}, though etcd confirms a watch at once", confirmed=True,
+    confidence="possible", follows=SERVER_TROUBLE, rivals=[
+        rival("etcd-watch-held-back", "a proxy buffers the response", "see whether other calls succeed meanwhile"),
+        rival("upstream-hung", "etcd does no work at all", "`h2scope probe` on its own port tells")])
 ROWS = [
     Cause("etcd-v2-off", failing.UNSERVED,
         "Use a v3 client, or start etcd with --enable-v2, which is off by default from 3.4 on and gone in 3.6. Only "
