@@ -166,6 +166,7 @@ def test_reload(start, through, server):
     nginx.signal(signal.SIGHUP)
     fails(lambda: call)
     named(proxy, "nginx", "restart-or-reload", "worker_shutdown_timeout")
+    proxy.expect("connection-cut", "sent GOAWAY and cut")
 
 
 def renew_until_cut(client, lease, pace):

@@ -1,6 +1,5 @@
 """Streams and connections that a hop's timer or a server's policy ends."""
 
-import signal
 import time
 
 import pytest
@@ -182,17 +181,6 @@ def test_request_quota(start, through, server):
     nginx.resume()
     assert any(call.exception() for call in calls)
     proxy.expect("connection-cut", "after 2 calls", "keepalive_requests")
-
-
-def test_reload(start, through, server):
-    nginx = Nginx(server.address, master=True)
-    nginx.config.write_text("worker_shutdown_timeout 500ms;" + nginx.config.read_text())
-    proxy, client = through(start(nginx).address)
-    call = client.server_stream(QUIET)
-    next(call)
-    nginx.signal(signal.SIGHUP)
-    fails(lambda: call)
-    proxy.expect("connection-cut", "sent GOAWAY and cut", "worker_shutdown_timeout")
 
 
 @pytest.mark.parametrize(

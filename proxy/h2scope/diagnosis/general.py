@@ -26,7 +26,5 @@ FIRST = rows_in(hops, crowds)
 LAST = rows_in(
     health, reaching, tls, offers, detector, visibility, settings, sizes, goaways, requests, keepalives, cuts,
     capacity, violations, quotas, timeouts, answers, failing, separators, services, impatience, spells, protocols,
-    stalls, absence,
-    probing,
-    tunnels, own_certificates,
+    stalls, absence, probing, tunnels, own_certificates,
 )  # fmt: skip
