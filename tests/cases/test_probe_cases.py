@@ -216,6 +216,15 @@ def test_a_consul_member_that_failed(start):
     assert agent.config["node_name"] in report["found"]["consul-members-failed"]["evidence"][0]
 
 
+def test_a_consul_agent_whose_server_is_gone(start):
+    quick = {"gossip_lan": {"probe_interval": "200ms", "probe_timeout": "100ms"}}
+    server = start(Consul(quick))
+    agent = start(Consul(quick, join=server.serf_address))
+    server.kill()
+    wait_until(lambda: '"Status":4' in agent.http("/v1/agent/members").text, what="the failure to be noticed")
+    assert "consul join" in probed(agent.address)["found"]["consul-servers-lost"]["advice"]
+
+
 def test_a_consul_agent_that_joined_nothing(start):
     report = probed(start(Consul(join=net.free_address(), wait_for_leader=False)).address)
     assert outcome(report) == (1, {"consul-agent-alone", "consul-http-port"}, ["leader"])

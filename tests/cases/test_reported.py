@@ -2,12 +2,16 @@
 
 import contextlib
 import http.client
+from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import pytest
 
 from tests.support import net
-from tests.support.etcd import Etcd
+from tests.support.etcd import Etcd, etcdctl_process
+from tests.support.grpc_client import Client
 from tests.support.hops import Nginx
+from tests.support.waiting import wait_until
 from tests.support.watched import text_of
 
 
@@ -17,6 +21,10 @@ def fetch(address, path, timeout=10, **headers):
         answer = client.getresponse()
         answer.read()
         return answer
+
+
+def echo(request, context):
+    return request
 
 
 def test_an_error_that_comes_in_gzip(watch, consul):
@@ -93,3 +101,51 @@ def test_a_json_watch_behind_a_proxy_that_buffers(start, watch, etcd, certs, buf
         else:
             assert b"created" in client.getresponse().readline()
             assert not proxy.findings()
+
+
+@pytest.mark.parametrize("loses_lease", [True, False])
+def test_a_lock_whose_holder_wrote_its_key_without_the_lease(start, watch, etcd, loses_lease):
+    start(etcdctl_process(etcd.address, "lock", "/job"))
+
+    def claims():
+        return etcd.ctl("get", "--prefix", "--keys-only", "/job").stdout.split()
+
+    holder = wait_until(claims)[0]
+    if loses_lease:
+        etcd.ctl("put", holder, "node-a")
+    proxy = watch(etcd.address)
+    start(etcdctl_process(proxy.address, "lock", "/job"))
+    wait_until(lambda: proxy.events("watch"))
+    if loses_lease:
+        assert "/job" not in text_of(proxy.expect("lock-without-lease", "1 claim behind", "Only if it is dead"))
+    else:
+        assert not proxy.findings()
+
+
+def test_two_unlike_servers_on_one_port(watch):
+    address, servers = net.free_address(), []
+    handler = grpc.method_handlers_generic_handler("shop.Cart", {"Add": grpc.unary_unary_rpc_method_handler(echo)})
+    for handlers in ([handler], []):
+        servers.append(server := grpc.server(ThreadPoolExecutor(1), handlers))
+        server.add_insecure_port(address)
+        server.start()
+    try:
+        proxy = watch(address)
+        for _ in range(30):
+            with Client(proxy.address) as client:
+                for _ in range(3):
+                    with contextlib.suppress(grpc.RpcError):
+                        client.unary("/shop.Cart/Add")
+        proxy.expect("failing-calls", "always succeed on", "grpc.so_reuseport", cause="only-some-connections")
+    finally:
+        for server in servers:
+            server.stop(None)
+
+
+def test_a_request_that_consul_cannot_decode_is_no_success(watch, consul):
+    proxy = watch(consul.address)
+    with contextlib.closing(http.client.HTTPConnection(proxy.address)) as client:
+        for _ in range(3):
+            client.request("PUT", "/v1/agent/service/register", '{"Name": "a", "Colour": "red"}')
+            client.getresponse().read()
+    proxy.expect("failing-calls", "no call succeeded", count=3)

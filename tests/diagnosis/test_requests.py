@@ -242,3 +242,34 @@ def test_a_deadline_is_compared_with_what_the_method_takes(takes, cause):
         call.answer(b"").finish()
     wire.give_up(ADD, 0.1)
     assert scene.finding("failing-calls").cause == cause
+
+
+@pytest.mark.parametrize(("keeps", "cause"), [(True, "only-some-connections"), (False, "method-served-at-times")])
+def test_a_method_that_is_served_at_times_is_not_blamed_on_the_proto(keeps, cause):
+    scene = Scene(may_probe=False)
+    for connection in range(8):
+        wire = scene.dial()
+        for turn in range(3):
+            scene.wait(0.5)
+            call = wire.start(ADD).ask({}, end=True)
+            if (connection if keeps else connection + turn) % 2:
+                call.finish(codes.UNIMPLEMENTED, "Method not found!")
+            else:
+                call.answer(b"").finish()
+        wire.close("client")
+    finding = scene.finding("failing-calls")
+    assert (finding.cause, finding.confidence) == (cause, "likely" if keeps else "possible")
+
+
+@pytest.mark.parametrize("flows", [True, False])
+def test_a_ping_that_times_out_while_data_arrives(flows):
+    scene = Scene(may_probe=False)
+    wire = scene.dial()
+    call = wire.start(ADD).ask({}, end=True).answer(b"x")
+    wire.ping(answered=False)
+    for _ in range(6):
+        scene.wait(0.5)
+        if flows:
+            call.answer(b"x" * 1000)
+    wire.send("client", frames.goaway(0, codes.ENHANCE_YOUR_CALM, b"ping_timeout"))
+    assert ("queued behind" in scene.finding("connection-cut").summary) == flows

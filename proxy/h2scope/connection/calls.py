@@ -317,7 +317,7 @@ class Calls:
             route.outcomes[stream.http_status // 100] += 1
         else:
             route.outcomes[status if status < len(route.outcomes) else codes.UNKNOWN] += 1
-        if status == codes.OK:
+        if status == codes.OK and (stream.http_status < 400 or stream.message == ""):
             route.last_ok_at = now
             link.listener.successes = None
             if stream.http_status < 400:

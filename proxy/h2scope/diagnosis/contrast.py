@@ -119,6 +119,8 @@ def contrast(failures: Sequence[Traits], successes: Sequence[Traits]) -> Compari
     between = [one for one in peers if one.at > first.at and one.opened_at < last.at]
     found = [*_by_header(failures, peers), *_by_threshold(failures, peers), *_by_label(failures, between or peers)]
     found = [one for one in found if between or one.name not in _CIRCUMSTANTIAL]
+    if between and not found:
+        found = list(_by_connections(failures, [one for one in peers if one.at > first.at]))
     if len(failures) + len(peers) < _FEWEST:
         found = [one for one in found if one.bounds]
     fastest = min((one.age for one in peers if one.labels["method"] in methods), default=0.0)
@@ -191,6 +193,15 @@ def _by_label(failures: Sequence[Traits], successes: Sequence[Traits]) -> Iterat
         if not (is_somebody and is_somebody_named):
             yield Separator(name, words.format(" and ".join(sorted(failing))))
         is_somebody_named |= is_somebody
+
+
+def _by_connections(failures: Sequence[Traits], successes: Sequence[Traits]) -> Iterator[Separator]:
+    """Only a second call on a connection shows that it keeps to its outcome. Each could have gone either way."""
+    failing, working = ({one.labels["connection"] for one in calls} for calls in (failures, successes))
+    repeats = min(len(failures) - len(failing), len(successes) - len(working))
+    if not failing & working and 2**repeats >= _ODDS:
+        words = f"the same calls always fail on {len(failing)} connections, and always succeed on {len(working)} more"
+        yield Separator("some-connections", words)
 
 
 def _queue(failure: Traits, successes: Sequence[Traits]) -> Queue | None:

@@ -159,6 +159,7 @@ PRODUCT = Product("gRPC C core", rank=10, settings=lambda own: _TRUE_BINARY_META
         "max-request": "grpc.max_receive_message_length",
         "max-send": "grpc.max_send_message_length",
         "max-streams": "grpc.max_concurrent_streams",
+        "reuse-port": "on unless grpc.so_reuseport is 0",
         "metadata-default": "From 8KiB, gRPC's C core refuses at random.",
         "never-idle-pings": "Or set grpc.keepalive_permit_without_calls in the server's options too.",
         "reload-grace": "the grace of server.stop",

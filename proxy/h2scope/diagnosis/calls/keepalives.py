@@ -19,8 +19,8 @@ _SAYS_SO = re.compile(r"(ping|keepalive).*time.?out", re.IGNORECASE)
 _SAME_WAIT = "see whether the next connection ends after the same wait"
 # The start of advice, which goes on with the setting.
 SERVER_PAUSED, CLIENT_PAUSED = (
-    f"Find what held the answer up: a {side} that is paused or blocked, or a network that drops packets. If such "
-    "pauses are normal, raise"
+    f"Find what held the answer up: a {side} that is paused or blocked, a network that drops packets, or a slow link "
+    "that is full of data. If such delays are normal, raise"
     for side in ("server", "client")
 )
 
@@ -77,9 +77,10 @@ class Keepalives(Detector):
         waited = (seen.at if isinstance(seen, WentAway) else link.closed_at) - asked_at
         is_sure = isinstance(seen, WentAway) and bool(_SAYS_SO.search(seen.sent.debug))
         evidence = [*([goaway_line(link, sent)] if sent else []), *seen.lines()]
+        kept_sending = other.last_byte_at > asked_at + waited / 2
         if not is_sure:
             has_other_reason = self._leaving.get((link.id, asker.side)) or (sent and sent.code != codes.NO_ERROR)
-            if not calls or has_other_reason or other.last_byte_at > asked_at + waited / 2:
+            if not calls or has_other_reason or kept_sending:
                 return None
             timer = self._timers.add((link.listener.name, asker.side), {"ping-answer": waited}, seen.at)
             if timer is None:
@@ -90,7 +91,10 @@ class Keepalives(Detector):
             f"{link.name_of(asker.side)} ended the connection when {link.name_of(other.side)} had not answered its "
             f"PING for {format_duration(round(waited, 1))}"
         )
-        evidence.insert(0, f"the {other.side} had sent nothing for {format_duration(seen.at - other.last_byte_at)}")
+        quiet = format_duration(seen.at - other.last_byte_at)
+        if kept_sending:
+            summary += ": data kept arriving, so the answer was probably queued behind it"
+        evidence.insert(0, f"the {other.side} had last sent something {quiet} before")
         cause = CLIENT_GAVE_UP if asker.side == "client" else SERVER_GAVE_UP
         verdict = cause.seen(summary, evidence, "likely" if is_sure else "possible", severity=None if calls else "info")
         return self.desk.pin(verdict, link, seen, around({"ping-answer": waited}))

@@ -64,6 +64,10 @@ CAUSES = [
     Cause("only-one-connection", FAILING_CALLS,
         "Have that client reconnect. Behind a balancer, its connection may lead to a server that is unwell.",
         check="make the same call on a new connection"),
+    Cause("only-some-connections", FAILING_CALLS,
+        "More than one server may answer at this address. Look for a second process on the port with `ss -ltnp`: with "
+        "SO_REUSEPORT ({reuse-port}) it starts without an error. Behind a balancer, compare the servers in its pool.",
+        check="see whether a second process has the port (`ss -ltnp`), or a balancer has unlike servers"),
 ]
 # fmt: on
 _NAMED = {cause.name: cause for cause in CAUSES}
@@ -82,6 +86,7 @@ _BY_SEPARATOR = {
     "client": "only-one-client",
     "software": "only-one-client",
     "connection": "only-one-connection",
+    "some-connections": "only-some-connections",
 }
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from difflib import get_close_matches
 
 from h2scope.diagnosis.calls.failing import UNIMPLEMENTED
-from h2scope.diagnosis.cause import Cause, Verdict, sentence
+from h2scope.diagnosis.cause import Cause, Verdict, rival, sentence
 from h2scope.diagnosis.facts import ProbeFacts
 from h2scope.state.observations import Failed
 
@@ -23,7 +23,21 @@ OTHER_VERSION = Cause("method-missing", UNIMPLEMENTED,
 OTHER_SERVER = Cause("service-missing", UNIMPLEMENTED,
     "Dial the port that serves it, or register that service on this server. Behind a proxy, check where its route "
     "leads.", check="check the port, any proxy's routes, and that the server registers the service before it starts")
+AT_TIMES = Cause("method-served-at-times", UNIMPLEMENTED,
+    "The client's names are right. Find out which servers answer at this address, and which version each one runs.")
 # fmt: on
+
+
+def served_only_at_times(verdict: Verdict) -> Verdict:
+    """For a method that has succeeded on the same port, which speaks against any mistake in the client's names."""
+    candidates = [
+        rival("only-some-connections", "two unlike servers answer at this address",
+            "see whether a second process has the port (`ss -ltnp`), or a balancer has unlike servers"),
+        OTHER_VERSION.as_rival("the server has been replaced by a version without this method"),
+        rival("handler-declines", "the handler gives this status to some requests", "read the server's log"),
+    ]  # fmt: skip
+    summary = sentence(f"{verdict.summary.removesuffix('.')}, although that method has succeeded here")
+    return replace(verdict, cause=AT_TIMES, summary=summary, confidence="possible", candidates=candidates)
 
 
 def what_is_served(verdict: Verdict, call: Failed, facts: ProbeFacts | None) -> Verdict:

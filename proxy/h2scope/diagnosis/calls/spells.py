@@ -9,7 +9,7 @@ from msgspec import structs
 
 from h2scope.diagnosis.calls import failing
 from h2scope.diagnosis.calls.separators import by_contrast
-from h2scope.diagnosis.calls.services import what_is_served
+from h2scope.diagnosis.calls.services import served_only_at_times, what_is_served
 from h2scope.diagnosis.cause import Cause, Outcome, ProbeWish, Resolved, Verdict
 from h2scope.diagnosis.contrast import Comparison, Separator, Traits, contrast
 from h2scope.diagnosis.detector import Answer, Desk, Detector, explains, sees
@@ -173,6 +173,10 @@ class FailingCalls(Detector):
         if len(spell.causes) > 1:
             rivals = [one.as_rival(one.meaning_of(call) or one.name.replace("-", " ")) for one in spell.causes]
             return replace(verdict, candidates=rivals)
+        if cause is failing.UNIMPLEMENTED and call.route in call.link.listener.successes.by_route:
+            if comparison.is_clear and comparison.separators:
+                return by_contrast(self.desk, verdict, call, comparison)
+            return served_only_at_times(verdict)
         if cause is failing.UNIMPLEMENTED:
             return what_is_served(verdict, call, facts)
         if cause is failing.UNSERVED and facts is not None and not call.link.listener.upstream_tls:

@@ -39,7 +39,9 @@ _UNKNOWN_TOKEN, _DENIED = "ACL not found", "Permission denied"
 CLUSTER = [
     _error("no-servers", ["No known Consul servers"], "this agent knows of no live server",
         "See whether `consul members` on it lists one. If not, check retry_join, the gossip port (8301, TCP and UDP), "
-        f"and that `encrypt` and `datacenter` match the servers'. {_PROBE_RPC}.", confirmed=True),
+        "and that `encrypt` and `datacenter` match the servers'. If it lists them as failed and they now have new "
+        f"addresses, run `consul join` on this agent: retry_join runs only at its start. {_PROBE_RPC}.",
+        confirmed=True),
     _error("server-unreachable", ["rpc error getting client: failed to get conn"],
         "this agent knows a server, but cannot connect to it",
         f"Check the server's advertise_addr, any firewall, and both sides' TLS settings. {_PROBE_RPC}."),

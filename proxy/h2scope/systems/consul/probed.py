@@ -39,6 +39,14 @@ ALONE = Cause("consul-agent-alone", health.NO_LEADER,
         rival("consul-gossip-mismatch", "its `encrypt` key or its datacenter differs from the servers'",
             "compare both settings with a server's"),
         rival("consul-leaderless", "the servers are down", "probe the HTTP API of each server")])
+SERVERS_LOST = Cause("consul-servers-lost", health.NO_LEADER,
+    "If the servers run at new addresses, run `consul join` on this agent, or restart it: retry_join runs only at an "
+    "agent's start.", confidence="possible", key="consul", count=0, lasts=60,
+    rivals=[
+        rival("consul-servers-lost", "the servers were replaced, and this agent knows only their old addresses",
+            "compare `consul members` here and on a server"),
+        rival("consul-leaderless", "the servers are down, or cut off from this agent",
+            "probe the HTTP API of each server")])
 FAILED_MEMBERS = Kind("consul-members-failed", "warning",
     "A Consul agent tells a probe that members of its gossip pool have failed.",
     "Start those that should run. A failed server may still count toward the quorum; `consul operator raft list-peers` "
@@ -67,7 +75,9 @@ def judge_agent(agent: Agent, target: str) -> Iterator[Verdict]:
     if agent.leader == "" and agent.waited:
         said = f"`{NO_SERVERS}`" if agent.knows_no_server else "no leader"
         evidence = [f"probe: {LEADER_PATH} gave {said} for {ELECTION_SECONDS}s", *members]
-        if agent.knows_no_server:
+        if agent.knows_no_server and any(member.tags.role == "consul" for member in agent.failed):
+            yield SERVERS_LOST.seen(f"the Consul agent at {target} had joined, and has lost every server", evidence)
+        elif agent.knows_no_server:
             yield ALONE.seen(f"the Consul agent at {target} knows no server", evidence)
         elif not agent.peers and 0 < agent.live_servers < expected and not (agent.own and agent.own.debug_config.acls):
             known = counted(agent.live_servers, "server")

@@ -19,6 +19,7 @@ from h2scope.systems.etcd.findings import (
     leadership,
     lease_ttl,
     leases,
+    locks,
     membership,
     quorum,
     seating,
@@ -31,7 +32,7 @@ PRODUCT = System("etcd", rank=1, dialect=EtcdDialect, survey=EtcdSurvey, ports=[
     error_prefixes=(errors.PREFIX,),
     rows=rows_in(errors, http_errors, limits, watch_errors,
         quorum, membership, cluster, elections, judge, alarms, leadership, leases, lease_ttl, joining, advertised,
-        vitals, survey, seating, incidents),
+        vitals, survey, seating, incidents, locks),
     hints={
         "avoid-goaway": "With npm's etcd3, keep one watcher open in the election's namespace so that it sends no "
             "GOAWAY, or set `faultHandling` to retry with no circuit breaker.",

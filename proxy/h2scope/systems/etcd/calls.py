@@ -5,7 +5,7 @@ from h2scope.state.endings import Ending
 from h2scope.state.link import Link
 from h2scope.state.stream import Stream
 from h2scope.systems.etcd.clusters import MOST_URLS, Clusters
-from h2scope.systems.etcd.readers import HEADER_BYTES, HeaderReader
+from h2scope.systems.etcd.readers import HeaderReader
 from h2scope.systems.etcd.state import Cluster
 from h2scope.wire.message import Message
 from h2scope.wire.shapes import Shape
@@ -44,9 +44,9 @@ class CallReader(MessageReader):
 class KeyReader(CallReader):
     """With --log-keys, adds the first key of a request to its call's event."""
 
-    def __init__(self, clusters: Clusters, shape: Shape) -> None:
-        super().__init__(clusters, KEY_BYTES, HEADER_BYTES)
-        self._headers = HeaderReader(clusters)
+    def __init__(self, responses: HeaderReader, shape: Shape) -> None:
+        super().__init__(responses.clusters, KEY_BYTES, responses.response_bytes)
+        self._responses = responses
         self._shape = shape
 
     def request(self, link: Link, stream: Stream, data: bytes, start: int, end: int, now: float) -> None:
@@ -54,7 +54,7 @@ class KeyReader(CallReader):
             stream.add_detail("key", wire_text(key))
 
     def response(self, link: Link, stream: Stream, data: bytes, start: int, end: int, now: float) -> None:
-        self._headers.response(link, stream, data, start, end, now)
+        self._responses.response(link, stream, data, start, end, now)
 
 
 class StatusReader(CallReader):

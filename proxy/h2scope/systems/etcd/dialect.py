@@ -11,7 +11,7 @@ from h2scope.state.stream import Route, Stream
 from h2scope.systems.etcd import api, http, leases
 from h2scope.systems.etcd.calls import KeyReader, MembersReader, StatusReader
 from h2scope.systems.etcd.clusters import Clusters
-from h2scope.systems.etcd.readers import HeaderReader, WatchReader
+from h2scope.systems.etcd.readers import HeaderReader, TxnReader, WatchReader
 from h2scope.systems.etcd.state import hex_id
 
 _READERS: dict[str, Callable[[Clusters], MessageReader]] = {
@@ -51,9 +51,10 @@ class EtcdDialect(Dialect):
         route.long_lived, route.proves_health = method in api.LONG_LIVED, method in _NEED_RAFT
         if method in _READERS:
             return _READERS[method](self.clusters)
+        reader = TxnReader(self.clusters) if method == api.KV + "Txn" else HeaderReader(self.clusters)
         if self.scope.log_keys and method in api.METHODS and api.METHODS[method][0].has_keys():
-            return KeyReader(self.clusters, api.METHODS[method][0])
-        return None if method in _UNREAD else HeaderReader(self.clusters)
+            return KeyReader(reader, api.METHODS[method][0])
+        return None if method in _UNREAD else reader
 
     def http_route(self, path: str) -> str | None:
         return http.route_of(path)

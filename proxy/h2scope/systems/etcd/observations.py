@@ -111,3 +111,11 @@ class WatchCancelled(Observation, frozen=True):
     reason: str | None
     start_revision: int | None
     compact_revision: int | None
+
+
+class HolderWithoutLease(Observation, frozen=True):
+    """A client has queued for a lock whose holder's key cannot expire."""
+
+    key: str | None
+    create_revision: int
+    waiting: int

@@ -9,12 +9,13 @@ from h2scope.connection.reader import MessageReader
 from h2scope.state.endings import Ending
 from h2scope.state.link import Link
 from h2scope.state.stream import Stream
-from h2scope.systems.etcd import watches
+from h2scope.systems.etcd import locks, watches
 from h2scope.systems.etcd.clusters import Clusters
 from h2scope.systems.etcd.state import Member
 from h2scope.wire.message import Message
 
 HEADER_BYTES: Final = 48
+TXN_BYTES: Final = 1024
 WATCH_REQUEST_BYTES: Final = 16 * 1024
 WATCH_RESPONSE_BYTES: Final = 512
 
@@ -25,13 +26,15 @@ _TERM: Final = 0x20
 _WATCH_ID: Final = 0x10
 _FRAGMENT: Final = 0x38
 _EVENTS: Final = 0x5A
+_RESULT: Final = 0x1A
+_SUCCEEDED_WITH_RESULT: Final = b"\x10\x01\x1a"
 
 
 class HeaderReader(MessageReader):
     """Follows the header that begins every response. The member that a link last heard from is in `link.notes`."""
 
-    def __init__(self, clusters: Clusters) -> None:
-        super().__init__(0, HEADER_BYTES)
+    def __init__(self, clusters: Clusters, response_bytes: int = HEADER_BYTES) -> None:
+        super().__init__(0, response_bytes)
         self.clusters = clusters
 
     def response(self, link: Link, stream: Stream, data: bytes, start: int, end: int, now: float) -> None:
@@ -40,6 +43,21 @@ class HeaderReader(MessageReader):
 
     def ended(self, link: Link, stream: Stream, ending: Ending) -> None:
         self.clusters.describe_call(link, stream, ending)
+
+
+class TxnReader(HeaderReader):
+    """Decodes only the answers that have a second result, as those to a claim on a lock do."""
+
+    def __init__(self, clusters: Clusters) -> None:
+        super().__init__(clusters, TXN_BYTES)
+
+    def response(self, link: Link, stream: Stream, data: bytes, start: int, end: int, now: float) -> None:
+        super().response(link, stream, data, start, end, now)
+        at = start + 2 + data[start + 1] if end - start > 2 else end
+        if at + 4 < end and data.startswith(_SUCCEEDED_WITH_RESULT, at):
+            at += 4 + data[at + 3]
+            if at < end and data[at] == _RESULT:
+                locks.read_claim(self.clusters.scope, link, stream, Message(data, start, end), now)
 
 
 class WatchReader(MessageReader):

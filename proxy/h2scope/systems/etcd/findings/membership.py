@@ -66,7 +66,7 @@ class Membership(Detector):
             return None
         seats = self.seats(call.link.listener.name)
         evidence = [f"{call.method} ended with `{call.message}`", *(quorum.roll_call(seats) if seats else [])]
-        summary = "etcd refuses to change its members, because too few of those listed are in touch."
+        summary = "etcd refuses to change its members, because not enough of them are in touch for that to be safe."
         more = {"key": "refusal", "count": 1, "verbatim": True, "candidates": [*quorum.open_causes(seats), _TOO_SOON]}
         return [quorum.SPARE_MEMBERS_GONE.seen(summary, evidence, None, **more)]
 
