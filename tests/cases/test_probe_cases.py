@@ -20,11 +20,11 @@ from tests.support.waiting import wait_until
 AT_ONCE = "--strict-reconfig-check=false"
 
 
-def add_member(start, members, state, *how):
+def add_member(start, members, state, *how, flags=()):
     new = Etcd(name="new")
     members[0].ctl("member", "add", new.name, f"--peer-urls={new.peer_url}", *how)
     initial = ",".join(f"{member.name}={member.peer_url}" for member in (*members, new))
-    new.command += [f"--initial-cluster={initial}", f"--initial-cluster-state={state}"]
+    new.command += [f"--initial-cluster={initial}", f"--initial-cluster-state={state}", *flags]
     new.is_ready = lambda: net.request(new.peer_address, "/members", timeout=2).status == 200
     return start(new)
 
@@ -241,3 +241,13 @@ def test_nginx_that_drops_every_request(start, listen):
 @pytest.mark.parametrize("listen", ["proxy_protocol", "http2 proxy_protocol"])
 def test_nginx_that_does_require_a_proxy_header(start, listen):
     assert set(probed(start(Nginx(location="return 200;", listen=listen)).address)["found"]) == {"proxy-header-missing"}
+
+
+def test_a_member_that_advertises_the_client_url_of_another(start):
+    first = start(Etcd(AT_ONCE))
+    add_member(start, [first], "existing", flags=[f"--advertise-client-urls={first.url}"])
+    wait_until(lambda: first.ctl("member", "list", check=False).stdout.count(first.url) == 2)
+    assert (
+        "leads to another member"
+        in probed(first.address, "--cluster")["found"]["etcd-client-url-of-another"]["summary"]
+    )

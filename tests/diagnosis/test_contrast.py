@@ -323,3 +323,49 @@ def test_a_quiet_connection_that_answers_nothing_more_may_be_forgotten():
     scene.wait(20)
     wire.give_up(ADD)
     assert causes(standing(scene))[0] == "idle-connection-cut"
+
+
+def test_bursts_cannot_tell_a_rate_from_a_count_of_open_calls():
+    scene = Scene()
+    wire = scene.dial()
+    for _ in range(4):
+        burst = [wire.start(ADD).ask({}, end=True) for _ in range(30)]
+        for one in burst[20:]:
+            one.finish(codes.RESOURCE_EXHAUSTED, "no")
+        scene.wait(0.1)
+        for one in burst[:20]:
+            one.answer(b"").finish()
+        scene.wait(1.1)
+    finding = standing(scene)
+    assert causes(finding)[:2] == ["only-beyond-open-calls", "only-beyond-rate"]
+    assert "likely" not in {event.confidence for event in scene.events("finding")}
+
+
+@pytest.mark.parametrize("is_limited", [True, False])
+def test_a_limit_on_open_calls_among_random_arrivals(is_limited):
+    """The refusals take a moment to arrive, so some calls succeed with more than the limit open."""
+    scene, dice = Scene(), random.Random(1)
+    wire, pending = scene.dial(), []
+    for tick in range(1600):
+        for _, one, works in (own for own in pending if own[0] == tick):
+            one.answer(b"").finish() if works else one.finish(codes.RESOURCE_EXHAUSTED, "no")
+        pending = [own for own in pending if own[0] > tick]
+        if dice.random() < 0.2:
+            works = sum(own[2] for own in pending) < 6 if is_limited else dice.random() > 0.2
+            pending.append((tick + (30 if works else 3), wire.start(ADD).ask({}, end=True), works))
+        scene.wait(0.005)
+    finding = standing(scene)
+    assert (finding.cause == "only-beyond-open-calls", "beyond 6 open" in finding.summary) == (is_limited, is_limited)
+
+
+@pytest.mark.parametrize(("slowest", "cause"), [(0.3, "fails-at-one-age"), (1.5, "failing-calls")])
+def test_a_status_that_always_comes_at_one_age(slowest, cause):
+    scene = Scene(may_probe=False)
+    wire = scene.dial()
+    for _ in range(4):
+        for takes, status in ((slowest, codes.OK), (1, codes.INTERNAL)):
+            one = wire.start(ADD).ask({}, end=True)
+            scene.wait(takes)
+            (one if status else one.answer(b"")).finish(status)
+    finding = standing(scene)
+    assert (finding.cause, finding.confidence) == (cause, "likely" if slowest < 1 else "possible")

@@ -131,3 +131,21 @@ def test_one_call_that_needs_a_wrong_clock_is_only_possible(account_of):
     assert fault.confidence == "possible" and "may have ended" in fault.summary
     assert [one.cause for one in fault.candidates] == ["hop-fault", "unrelated-proxies", "another-call"]
     assert account.paths[0].summary.startswith("possibly")
+
+
+@pytest.mark.parametrize(("ended", "cause"), [(6, "proxy-stalled"), (30, "hop-fault")])
+def test_what_a_hop_does_while_the_proxy_behind_it_stands_still(account_of, ended, cause):
+    front, back = two_sides()
+    timed_out(front, back, 2)
+    about(front, front.events[-1], 6.5, "timer")
+    back.finding(ended, "stall", "proxy-stalled", summary="h2scope itself stood still for 5s, and relayed nothing.")
+    account = account_of(front, back)
+    assert causes(account) == {"timer": cause, "stall": None}
+    assert bool(hop_faults(account)) == (cause == "hop-fault")
+
+
+def test_a_cause_that_the_proxy_revised_does_not_come_back(account_of):
+    front, _ = two_sides()
+    front.finding(2, "one", "failing-calls", cause="only-beyond-open-calls", confidence="likely")
+    front.finding(4, "one", "failing-calls", cause="failing-calls", confidence="possible")
+    assert [(one.cause, one.confidence) for one in account_of(front).findings] == [("failing-calls", "possible")]

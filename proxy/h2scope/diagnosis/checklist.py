@@ -85,6 +85,8 @@ def member_step(facts: ProbeFacts, member: ListedMember) -> ProbeStep:
         failed = next((step for step in client.steps if not step.ok and step.step not in about_others), None)
         shown = next((step for step in client.steps if step.step == "status"), client.steps[-1])
         ok, parts[0] = not failed, f"{parts[0]}  {f'{failed.step}: {failed.detail}' if failed else shown.detail}"
+        if client.survey and client.survey.node not in (0, member.id):
+            ok, parts = False, [*parts, "that is another member"]
     elif member.client_urls:
         parts[0] += ": not checked"
     if peer is not None:

@@ -41,6 +41,10 @@ _CIRCUMSTANTIAL = ("method", "member", "client", "software", "connection", "conn
 _ODDS = 20
 # Any two calls differ in something. Among fewer than these, only a size or a count is worth telling.
 _FEWEST = 4
+_MANY = 8
+_OCCASIONS = 3
+_LEAST_RATE = 5
+CROWDS = ("streams", "open-calls")
 _STREAMING = 3
 _SMALL_MESSAGE = 64 * 1024
 
@@ -107,6 +111,10 @@ class Comparison(NamedTuple):
     queue: Queue | None = None
     # The least time that a success of the same method took; 0 without one.
     fastest: float = 0.0
+    # The age at which every failure ended, if no success got older; otherwise 0.
+    same_age: float = 0.0
+    # The headers that all the successes have too.
+    usual_headers: frozenset[bytes] = frozenset()
 
 
 def contrast(failures: Sequence[Traits], successes: Sequence[Traits]) -> Comparison:
@@ -114,7 +122,7 @@ def contrast(failures: Sequence[Traits], successes: Sequence[Traits]) -> Compari
     methods = {one.labels["method"] for one in failures}
     peers = [one for one in successes if one.labels["method"] in methods] or successes
     if not peers:
-        return Comparison()
+        return Comparison(same_age=_same_age(failures, ()))
     first, last = failures[0], failures[-1]
     between = [one for one in peers if one.at > first.at and one.opened_at < last.at]
     found = [*_by_header(failures, peers), *_by_threshold(failures, peers), *_by_label(failures, between or peers)]
@@ -125,7 +133,9 @@ def contrast(failures: Sequence[Traits], successes: Sequence[Traits]) -> Compari
         found = [one for one in found if one.bounds]
     fastest = min((one.age for one in peers if one.labels["method"] in methods), default=0.0)
     is_clear = bool(between) and len(failures) > 1 and comb(len(failures) + len(peers), len(peers)) >= _ODDS
-    return Comparison(found, bool(between), is_clear, len(peers), _queue(last, peers), fastest)
+    found += _by_rate(failures, peers, found)
+    queue, usual = _queue(last, peers), frozenset.intersection(*(one.headers for one in peers))
+    return Comparison(found, bool(between), is_clear, len(peers), queue, fastest, _same_age(failures, peers), usual)
 
 
 def same_total(failures: Sequence[Traits]) -> tuple[str, list[Traits]] | None:
@@ -162,6 +172,8 @@ def _by_threshold(failures: Sequence[Traits], successes: Sequence[Traits]) -> It
     for name, floor in _LIMITED.items():
         low = max(one.readings.get(name, 0) for one in successes)
         high = min(one.readings.get(name, 0) for one in failures)
+        if name in CROWDS and high <= low and _is_rarely_reached(name, high, failures, successes):
+            low = high - 1
         if high > low and high >= floor:
             found[name] = (low, high)
     # On a single connection these two are the same count.
@@ -172,6 +184,35 @@ def _by_threshold(failures: Sequence[Traits], successes: Sequence[Traits]) -> It
         if show(low) == show(high):
             words = _THRESHOLD_WORDS[name].format(low=f"{low:.0f}B", high=f"{high:.0f}B")
         yield Separator(name, words, {name: (low, high), **(twins if name == "open-calls" else {})})
+
+
+def _is_rarely_reached(name: str, value: float, failures: Sequence[Traits], successes: Sequence[Traits]) -> bool:
+    """A call that the server has just refused or finished is still open here, so a few successes seem over a limit."""
+    beyond = sum(one.readings.get(name, 0) >= value for one in successes)
+    are_refused = len(failures) >= _MANY and all(one.age < AT_ONCE for one in failures)
+    is_spread = failures[-1].at - failures[0].at > 1
+    return are_refused and is_spread and value >= _LEAST_RATE and beyond * 4 <= len(successes)
+
+
+def _by_rate(failures: Sequence[Traits], successes: Sequence[Traits], found: Sequence[Separator]) -> list[Separator]:
+    """In a burst, the calls that are open at once are also those that were made within a second."""
+    low = max((one.bounds[one.name][0] for one in found if one.name in CROWDS), default=0)
+    if low < _LEAST_RATE:
+        return []
+    busiest = max(sum(0 <= own.opened_at - one.opened_at < 1 for one in successes) for own in failures)
+    # Only some calls are sampled; and a quota can let twice its size pass around the turn of a second.
+    if not min(low, _MANY) <= busiest <= 2 * low:
+        return []
+    return [Separator("rate", f"calls fail only beyond about {low:.0f} in a short time")]
+
+
+def _same_age(failures: Sequence[Traits], successes: Sequence[Traits]) -> float:
+    ages = [one.age for one in failures]
+    age, slack = min(ages), tolerance(min(ages))
+    occasions = 1 + sum(later.at - earlier.at > 2 * slack for earlier, later in pairwise(failures))
+    is_spread = occasions >= _OCCASIONS or (len(failures) >= _MANY and failures[-1].at - failures[0].at > age)
+    is_timer = is_spread and age >= SHORTEST_TIMER and max(ages) - age <= slack
+    return age if is_timer and all(one.age < age for one in successes) else 0.0
 
 
 def _by_header(failures: Sequence[Traits], successes: Sequence[Traits]) -> Iterator[Separator]:

@@ -1,22 +1,24 @@
 """The times when h2scope itself stood still. What it saw of others then proves nothing about them."""
 
+import re
 from collections import deque
 from dataclasses import dataclass, field
 from itertools import chain
 
 from h2scope.diagnosis.cause import Kind, Verdict
 from h2scope.state.observations import Observation, Stalled
-from h2scope.state.units import counted, format_duration
+from h2scope.state.units import counted, format_duration, parse_duration
 
 SHORTEST_STALL = 1.0
 # What waited in the kernel's buffers and its queue of connections is read within this long.
-_CATCHING_UP = 1.0
+CATCHING_UP = 1.0
 # A call that a stall kept waiting for this share of its time may have ended because of it, even much later.
 _TELLING_SHARE = 1 / 3
 # From here on clients have most likely given up on something, whether or not that can be seen.
 _LONG_STALL = 3.0
 _REMEMBERED = 16
 _MOST_EXAMPLES = 3
+_LENGTH = re.compile(r"(?:for|out of) ([\d.hms]{2,20}), and relayed nothing")
 _UNSEEN = "no failure was seen, but one inside TLS that passes through, or of a client still connecting, does not show"
 
 # fmt: off
@@ -32,6 +34,14 @@ PROXY_STALLED = Kind("proxy-stalled", "warning",
 # fmt: on
 
 
+def length_told(summary: str) -> float:
+    """How long the stall took from its start to its end, by the summary of its finding; 0 if that does not say."""
+    try:
+        return parse_duration(said[1]) if (said := _LENGTH.search(summary)) else 0.0
+    except ValueError:
+        return 0.0
+
+
 @dataclass
 class _Standstill:
     since: float
@@ -44,7 +54,7 @@ class _Standstill:
 
     def covers(self, start: float, end: float) -> bool:
         shared = min(end, self.until) - max(start, self.since)
-        return self.since <= end <= self.until + _CATCHING_UP or shared > (end - start) * _TELLING_SHARE
+        return self.since <= end <= self.until + CATCHING_UP or shared > (end - start) * _TELLING_SHARE
 
     def tell(self, seen: Observation) -> Verdict:
         harm, seconds = seen.harm(), self.seconds

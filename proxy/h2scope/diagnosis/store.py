@@ -37,7 +37,7 @@ def finding_of(verdict: Verdict, rows: Rows, finding_id: str, client: Collection
     verdict = verdict if verdict.rule is None else _as_injected(verdict)
     advice = rows.advice(verdict.cause, verdict.products, client)
     if verdict.rule is not None:
-        advice = f"Remove the rule `{verdict.rule}` to stop this. If it were real: {advice}"
+        advice = if_it_were_real(verdict.rule, advice)
     is_open = verdict.confidence == "possible" and verdict.rule is None
     candidates = verdict.candidates or (verdict.cause.rivals if is_open else ())
     return Finding(
@@ -58,6 +58,10 @@ def finding_of(verdict: Verdict, rows: Rows, finding_id: str, client: Collection
         cause=verdict.cause.name,
         candidates=list(candidates),
     )
+
+
+def if_it_were_real(rule: str | None, advice: str) -> str:
+    return f"Remove the rule `{rule}` to stop this. If it were real: {advice}"
 
 
 def _as_injected(verdict: Verdict) -> Verdict:

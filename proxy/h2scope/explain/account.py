@@ -195,6 +195,8 @@ def _origin(digest: Digest, blame: Blame) -> str:
     ahead, behind = (call and digest.calls.outcomes[call.outcome] for call in (blame.front, blame.back))
     if blame.maker == "unknown":
         return f"cannot tell which side made it: {blame.doubt or f'{back} stopped seeing the call'}"
+    if blame.trouble and blame.trouble.finding:
+        return f"no fault of the hop's is shown: {blame.doubt}"
     if blame.maker == "hop":
         verb = {"changed": "changed", "withheld": "its ending was withheld"}.get(blame.deed or "", "made")
         return f"{verb} by the hop between {front} and {back}" + ("" if behind else f", since {back} has no such call")

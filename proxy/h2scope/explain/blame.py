@@ -10,7 +10,7 @@ from h2scope.explain.calls import NEIGHBOURS, LoggedEnding, SeenCall
 from h2scope.explain.digest import Digest, FailureGroup
 from h2scope.explain.paths import ENOUGH_SUPPORT, Hop
 from h2scope.explain.twins import SLACK, spread
-from h2scope.explain.witnesses import Mishap
+from h2scope.explain.witnesses import Mishap, Vantage
 from h2scope.wire import codes
 
 MOST_CHECKED = 5000
@@ -150,6 +150,8 @@ class Judge:
         return any(other.ok and other.request_bytes == twin.request_bytes for other in near)
 
     def _with_twin(self, hop: Hop, front: SeenCall, back: SeenCall) -> Blame:
+        if stalled := _by_a_stall(hop, front, back):
+            return stalled
         maker, deed = self._maker(hop, front, back)
         logs = [(hop.front, front), (hop.back, back)]
         runs = [vantage.witness.run_at(call.end) for vantage, call in logs]
@@ -208,6 +210,8 @@ class Judge:
         if group.outcome.by == "client":
             return None
         for hop in hops:
+            if stalled := _by_a_stall(hop, call, None):
+                return stalled
             start, end = call.start + hop.offset, call.end + hop.offset
             if trouble := hop.back.trouble_between(start, end, group.method, _START_WINDOW):
                 doubt = f"no call matches, but at that time {trouble.what}"
@@ -253,6 +257,16 @@ class Judge:
 
     def _outcome(self, call: SeenCall) -> LoggedEnding:
         return self._calls.outcomes[call.outcome]
+
+
+def _by_a_stall(hop: Hop, front: SeenCall, back: SeenCall | None) -> Blame | None:
+    """What a hop does while one of our own proxies stands still proves nothing about the hop."""
+    sides: list[tuple[Maker, Vantage, float]] = [("front", hop.front, 0.0), ("back", hop.back, hop.offset)]
+    for maker, vantage, offset in sides:
+        for stall in vantage.witness.stalls:
+            if stall.since <= front.end + offset <= stall.until:
+                return Blame(hop, front, back, maker, doubt=f"{vantage.label} {stall.what}", trouble=stall)
+    return None
 
 
 def _a_hop_could_make(group: FailureGroup, hop: Hop) -> bool:

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 from h2scope.diagnosis.health import SERVER_TROUBLE
+from h2scope.diagnosis.store import if_it_were_real
 from h2scope.explain.blame import Blame, Judge
 from h2scope.explain.calls import SeenCall
 from h2scope.explain.digest import Digest, FailureGroup
@@ -76,11 +77,14 @@ class Linker:
             return
         if in_front:
             causes += filter(None, map(self._server_trouble, blames))
+        told = (blame.trouble.finding for blame in blames if blame.trouble)
+        causes += filter(None, (self._digest.findings.get(name or "") for name in told))
         injected = all(blame.rule for blame in [*blames, *self._like(seen, hop)])
         for cause in causes:
             if injected or not cause.finding.injected:
                 self._link(seen, cause)
-        seen.finding.injected |= injected
+        if injected and not seen.finding.injected:
+            seen.finding.injected, seen.finding.advice = True, if_it_were_real(blames[0].rule, seen.finding.advice)
 
     def _like(self, seen: SeenFinding, hop: Hop) -> Iterator[Blame]:
         """A finding counts more calls than it names. They are among those that ended alike while it was seen."""

@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 from msgspec.structs import astuple
 
 from h2scope import events
+from h2scope.diagnosis import stalls
 from h2scope.diagnosis.store import weight
 from h2scope.events import Call, ConnectionClose, ConnectionOpen, Finding, Goaway, RstStream
 from h2scope.explain import milestones
@@ -27,6 +28,7 @@ _REMEMBERED_CONNECTIONS = 10_000
 _GOAWAY_ECHO = 1.0
 _LONGEST_CALL = 1e9
 _MOST_LANES = 2000
+_MOST_STALLS = 256
 _RESETS_AWAITING = 32
 _SUCCESS = LoggedEnding("trailers", "upstream", codes.OK, None, 0, True, None, answered=True)
 _STATUSES = {name: status for status, name in enumerate(codes.STATUS_NAMES)}
@@ -170,6 +172,8 @@ class Digest:
                     return
             first = min(seconds_or(finding.first_seen, at), at)
             seen = self.findings[finding.id] = SeenFinding(finding, witness, first, at)
+        if finding.kind == stalls.PROXY_STALLED.name:
+            _note_stall(seen, finding, at)
         vantage = seen.vantage
         seen.add(finding, at, vantage is not None and (vantage.id, finding.conn) in self._ending)
 
@@ -328,6 +332,17 @@ def _add_trouble(
 ) -> Mishap:
     vantage.troubles.append(Mishap(since, until, milestones.describe(event) or "", event.rule and short(event.rule)))
     return vantage.troubles[-1]
+
+
+def _note_stall(seen: SeenFinding, finding: Finding, at: float) -> None:
+    """It is told when it has ended, and again with each failure that came with it."""
+    known, length = seen.witness.stalls, stalls.length_told(finding.summary)
+    end = min(seconds_or(finding.last_seen, at), at)
+    is_repeat = known and finding.summary == seen.finding.summary and end <= known[-1].until + length
+    if length and len(known) < _MOST_STALLS and not is_repeat:
+        what = "itself stood still at that time"
+        known.append(Mishap(end - length, end + stalls.CATCHING_UP, what, None, finding=finding.id))
+        seen.first = min(seen.first, end - length)
 
 
 def _ends_a_call(reset: RstStream) -> bool:

@@ -48,7 +48,7 @@ class SeenFinding:
         return self.first <= end and (self.finding.state == "open" or start <= self.last)
 
     def add(self, new: Finding, at: float, is_ending: bool) -> None:
-        """It keeps what it said at its worst, with how it stands last. What was withdrawn is not kept."""
+        """It keeps what it said at its worst, with how it stands last. What was withdrawn or revised is not kept."""
         old = self.finding
         latest = new if at >= self.last else old
         if latest.withdrawn:
@@ -56,8 +56,9 @@ class SeenFinding:
         elif old.withdrawn:
             self.finding, self.mentions, self.first = new, [], min(seconds_or(new.last_seen, at), at)
         else:
+            is_revised = latest is new and old.state == "open" and new.cause != old.cause
             self.finding = replace(
-                old if weight(old) > weight(new) or new.withdrawn else new,
+                old if (weight(old) > weight(new) and not is_revised) or new.withdrawn else new,
                 count=max(old.count, new.count),
                 state=latest.state,
                 last_seen=latest.last_seen,

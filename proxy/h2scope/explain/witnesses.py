@@ -39,6 +39,8 @@ class Mishap:
     rule: str | None
     # If it befell only one call.
     method: str | None = None
+    # The id of the finding that tells of it.
+    finding: str | None = None
 
 
 @dataclass(eq=False)
@@ -61,6 +63,7 @@ class Witness:
     skew: float = 0.0
     # Something in its log shows that a client connected.
     had_clients: bool = False
+    stalls: list[Mishap] = field(default_factory=list)
 
     def run_at(self, at: float) -> Run | None:
         """None if it was not running then, or its log begins later."""

@@ -6,10 +6,10 @@ from dataclasses import replace
 from h2scope.diagnosis import pinning
 from h2scope.diagnosis.calls.failing import DEADLINE, FAILING_CALLS
 from h2scope.diagnosis.cause import Cause, Kind, Setting, Verdict, rival, sentence
-from h2scope.diagnosis.contrast import Comparison, Queue, Separator
+from h2scope.diagnosis.contrast import CROWDS, Comparison, Queue, Separator
 from h2scope.diagnosis.detector import Desk
 from h2scope.diagnosis.measures import MEASURES, readings_of
-from h2scope.events import Candidate
+from h2scope.events import Candidate, Confidence
 from h2scope.state.observations import AboutCall, Failed, Succeeded
 from h2scope.state.units import counted, format_duration
 
@@ -28,6 +28,11 @@ SERVER_QUEUE = Kind("server-queue", "warning",
 SHORT_DEADLINE = Cause("deadline-too-short", FAILING_CALLS,
     "Give these calls a longer deadline. If it shrinks from call to call, the client shares one deadline among them, "
     "and must set a new one for each.")
+SAME_AGE = Cause("fails-at-one-age", FAILING_CALLS,
+    "Look for a timeout of that length in the server, in the calls that its handler makes, or in a proxy. Raise it, or "
+    "find out why these calls take so long.", rivals=[
+        rival("fails-at-one-age", "a timer ends them", "look for that value in the server's settings and code"),
+        rival("fails-after-work", "the work takes that long, and then fails", "read the server's log")])
 CAUSES = [
     Cause("only-large-requests", FAILING_CALLS,
         "The server is up. Send less at once, or raise the limit on the size of a request, in the server or a proxy "
@@ -41,6 +46,9 @@ CAUSES = [
     Cause("only-beyond-open-calls", FAILING_CALLS,
         "The server is up. Raise its limit on open calls or its number of workers, each of which a long stream can "
         "hold ({max-streams}), or keep fewer calls open.", check="make a call while no other is open"),
+    Cause("only-beyond-rate", FAILING_CALLS,
+        "The server is up. Spread the calls out, or raise the quota on their rate, in the server or a proxy.",
+        check="make as many calls within a second, but one after another"),
     Cause("only-beyond-connections", FAILING_CALLS,
         "The server is up. Share connections, or raise the limit on them ({connection-limit}). All of h2scope's "
         "clients "
@@ -78,6 +86,7 @@ _BY_SEPARATOR = {
     "streams": "only-beyond-open-calls",
     "open-calls": "only-beyond-open-calls",
     "connections": "only-beyond-connections",
+    "rate": "only-beyond-rate",
     "header": "only-some-metadata",
     "encoding": "only-one-encoding",
     "authority": "only-one-authority",
@@ -100,6 +109,11 @@ def by_contrast(desk: Desk, verdict: Verdict, call: Failed, comparison: Comparis
             f"{format_duration(comparison.fastest)}"
         )
         return replace(verdict, cause=SHORT_DEADLINE, summary=sentence(summary), confidence="likely")
+    if comparison.same_age and not comparison.separators and not call.at_deadline and call.ending.by == "upstream":
+        summary = f"{_told(verdict)}: each of these calls ends {MEASURES['age'].tell(comparison.same_age)}"
+        summary += ", and those that finish sooner succeed" * comparison.is_clear
+        confidence: Confidence = "likely" if comparison.is_clear else "possible"
+        return replace(verdict, cause=SAME_AGE, summary=sentence(summary), confidence=confidence)
     if not comparison.separators:
         settings = [own for own in desk.settings(call.link, call, _UNMEASURED) if _may_be_reached(desk, own, call)]
         candidates = [
@@ -115,7 +129,7 @@ def by_contrast(desk: Desk, verdict: Verdict, call: Failed, comparison: Comparis
     candidates += [pinning.as_candidate(desk.rows, own) for own in list(dict.fromkeys(limits))[:_MOST_SETTINGS]]
     if not comparison.is_clear:
         candidates.append(rival(verdict.cause, "that is chance", "see whether it holds as more calls are made"))
-    summary = verdict.summary.removesuffix(".").removesuffix("; the cause is open")
+    summary = _told(verdict)
     verdict = replace(
         verdict,
         cause=_cause_of(lead),
@@ -135,8 +149,14 @@ def by_contrast(desk: Desk, verdict: Verdict, call: Failed, comparison: Comparis
     return replace(verdict, disproof=outgrown(lead.name, lead.bounds[lead.name][1], call.route))
 
 
+def _told(verdict: Verdict) -> str:
+    return verdict.summary.removesuffix(".").removesuffix("; the cause is open")
+
+
 def outgrown(measure: str, value: float, route: str) -> Callable[[AboutCall], str | None]:
     """What withdraws the claim that calls fail from this value on."""
+    if measure in CROWDS:
+        value += value // 2  # some of the calls that are open here have already ended at the server
 
     def disproof(call: AboutCall) -> str | None:
         if isinstance(call, Succeeded) and call.route == route:

@@ -66,7 +66,7 @@ class _Spell:
             return []
         ages = [one.age for one in self.failures]
         traits = [f"ages {format_duration(min(ages))} to {format_duration(max(ages))}"]
-        if len(self._all("connection")) == 1:
+        if len(self._all("connection")) == 1 and self.latest.link.crowd > 1:
             traits.append("all on one connection")
         elif len(clients := self._all("client")) == 1:
             traits.append(f"all from {min(clients)}")
@@ -75,7 +75,7 @@ class _Spell:
             traits.append(
                 f"all after exactly {format_size(size)} of response" if size else "all before any response data"
             )
-        if headers := frozenset.intersection(*(one.headers for one in self.failures)):
+        if headers := frozenset.intersection(*(one.headers for one in self.failures)) - self.comparison.usual_headers:
             names = b", ".join(name[:40] for name in sorted(headers)[:_MOST_LISTED])
             traits.append(f"all with the metadata {names.decode('ascii', 'replace')}")
         methods, successes = self._all("method"), self.latest.link.listener.successes

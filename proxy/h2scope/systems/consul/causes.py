@@ -14,7 +14,8 @@ _TLS_KEYS = "Since Consul 1.12 these keys are under tls.defaults, or under tls.i
 # fmt: off
 RPC_PORT = Kind("consul-rpc-port", "error",
     "An ordinary client dialled Consul's server RPC port or a gossip port. From `h2scope probe` this is only `info`.",
-    "Point gRPC clients at ports.grpc (8502) or ports.grpc_tls (8503), and HTTP clients at ports.http (8500). Only "
+    "Point gRPC clients at ports.grpc (8502) or ports.grpc_tls (8503, since 1.14), and HTTP clients at ports.http "
+    "(8500). Only "
     "Consul agents use ports.server (8300) and ports.serf_lan (8301).")
 TLS_BYTE = Kind("consul-tls-byte", "error",
     "A Consul agent announced TLS and then sent plaintext. See [the incident](incidents/consul-streaming.md).",
@@ -37,7 +38,7 @@ SERVER_WITHOUT_TLS = Cause("consul-server-without-tls", tls.TLS_TO_PLAINTEXT,
 TLS_ENDED = Cause("consul-tls-ended", reaching.PROXY_MISCONFIGURED,
     "Drop --listen-cert and --listen-key: TLS on Consul's RPC port can only pass through.", key="consul")
 HTTP_PORT = Cause("consul-http-port", reaching.NOT_GRPC,
-    "Point gRPC clients at Consul's ports.grpc (8502) or ports.grpc_tls (8503), not at its HTTP API.")
+    "Point gRPC clients at Consul's ports.grpc (8502) or ports.grpc_tls (8503, since 1.14), not at its HTTP API.")
 ROWS = [
     Cause("consul-no-leader", NO_LEADER,
         "Too few Consul servers are up or can reach each other on port 8300. Check `consul members` and `consul "

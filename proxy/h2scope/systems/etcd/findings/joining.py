@@ -33,6 +33,9 @@ CLIENT_URL = Cause("etcd-client-url-unreachable", quorum.STALE_MEMBERS,
         rival("etcd-client-url-unreachable", "it advertises an address on which it does not serve clients",
             "compare its --advertise-client-urls with its --listen-client-urls"),
         rival("out-of-reach", "the address works, but not from this machine", "probe it from where the clients run")])
+URL_OF_ANOTHER = Cause("etcd-client-url-of-another", quorum.STALE_MEMBERS,
+    "The member runs, so do not remove it. Set its --advertise-client-urls to its own address, as clients reach it.",
+    confidence="certain", count=0)
 PEER_URL = Cause("etcd-peer-url-unreachable", quorum.STALE_MEMBERS,
     "The member runs, so do not remove it. If the URL is wrong, correct it with `etcdctl member update`; a flag does "
     "not change it once the member has joined.", confidence="possible", count=0,
@@ -72,6 +75,10 @@ def judge_urls(facts: ProbeFacts, running: set[int]) -> Iterator[Verdict]:
         client = facts.members.get(member.id)
         if member.id in running and client and (why := why_unreachable(client)):
             yield _unreachable(CLIENT_URL, member, "client", client, why)
+        elif member.id in running and client and (node := survey_of(client).node) not in (0, member.id):
+            summary = f"member {member.label} runs, but its client URL leads to another member from here"
+            evidence = [f"{client.target} answers as member {hex_id(node)}"]
+            yield URL_OF_ANOTHER.seen(summary, evidence, key=f"client {hex_id(member.id)}", severity="warning")
         elif member.id in running and peer_url_stands_out(facts, member):
             peer = facts.peers[member.id]
             yield _unreachable(PEER_URL, member, "peer", peer, why_unreachable(peer))
