@@ -400,3 +400,15 @@ def test_calls_cut_by_the_proxys_own_stop_are_no_finding():
     wire.start(WATCH)
     wire.tell("abort", "fin", why="h2scope is stopping")
     assert not kinds(scene)
+
+
+@pytest.mark.parametrize(
+    ("probe", "state"), [(Rpc("http", 0.0, http_status=404), "open"), (WORKING_PORT.grpc, "resolved")]
+)
+def test_a_probe_that_has_no_route_does_not_show_that_the_backend_is_back(probe, state):
+    scene = Scene()
+    wire = scene.dial()
+    wire.headers("upstream", wire.start(CALL).ask({}, end=True).id, [(":status", "502")], end=True)
+    answer_probe(scene, ProbeFacts("a:2379", http2=Http2("h2"), grpc=probe))
+    scene.wait(1)
+    assert scene.finding("upstream-down").state == state

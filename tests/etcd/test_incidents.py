@@ -191,7 +191,7 @@ def test_a_killed_leader_is_told_in_order():
     incident = scene.finding("member-down")
     assert incident.evidence[:3] == [
         "the leader, member 1 (listener a), went down",
-        "after 1s, an election had been held, and the term was 3",
+        "after 1s, the term was first seen to be 3, so an election had been held by then",
         "after 7s, a write timed out on listener b: /etcdserverpb.KV/Put had waited 7s",
     ]
     consequences = {one.kind: one.caused_by for one in scene.findings() if one is not incident}
@@ -297,3 +297,30 @@ def test_two_clusters_each_have_their_own_alarm():
     scene = Members("abcd", clusters=[7, 7, 8, 8])
     scene.go_on(1, NO_SPACE)
     assert scene.pages == {("etcd-alarm", "a", "error"), ("etcd-alarm", "c", "error")}
+
+
+def test_a_quorum_that_returns_in_steps_is_remembered_at_its_worst():
+    cluster = Members()
+    cluster.stop("b")
+    cluster.go_on(3)
+    cluster.stop("c")
+    cluster.go_on(10, NO_LEADER)
+    cluster.start("b")
+    cluster.go_on(2, NO_LEADER)
+    cluster.start("c")
+    cluster.go_on(20)
+    last = [event for event in cluster.events("finding") if event.kind == "quorum-lost"][-1]
+    assert (last.state, "2 are down" in last.summary) == ("resolved", True)
+    first_close = next(one for one in cluster.events("finding") if (one.kind, one.state) == ("member-down", "resolved"))
+    assert "got worse" in first_close.withdrawn
+
+
+def test_a_member_that_stops_under_a_waiting_read_is_no_web_page():
+    cluster = Members()
+    wire = cluster.open["a"]
+    call = wire.start(RANGE, 14).ask({}, end=True)
+    cluster.wait(1.9)
+    wire.headers("upstream", call.id, [(":status", "200"), ("content-length", "0")], end=True)
+    wire.goaway("upstream", call.id)
+    cluster.wait(3)
+    assert [(one.cause, one.severity) for one in cluster.findings()] == [("restart-or-reload", "info")]

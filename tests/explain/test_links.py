@@ -149,3 +149,15 @@ def test_a_cause_that_the_proxy_revised_does_not_come_back(account_of):
     front.finding(2, "one", "failing-calls", cause="only-beyond-open-calls", confidence="likely")
     front.finding(4, "one", "failing-calls", cause="failing-calls", confidence="possible")
     assert [(one.cause, one.confidence) for one in account_of(front).findings] == [("failing-calls", "possible")]
+
+
+def test_an_outage_does_not_begin_with_an_earlier_restart(account_of):
+    front, _ = two_sides()
+    for at, severity, state in (
+        (2, "info", "open"),
+        (5, "info", "resolved"),
+        (40, "info", "open"),
+        (48, "error", "open"),
+    ):
+        front.finding(at, "down", "upstream-down", severity=severity, state=state)
+    assert account_of(front).findings[0].first_seen == front.events[-2].time

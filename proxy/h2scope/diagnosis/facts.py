@@ -216,6 +216,8 @@ class ProbeFacts:
         """A gRPC server answered this probe, which ended `now`, sooner after `moment` than any could restart."""
         if self.grpc is None or self.grpc.outcome != "status" or self.grpc.is_unserved or self.http2 is None:
             return False
+        if self.grpc.status == codes.UNIMPLEMENTED and not self.grpc.message:
+            return False  # as a proxy answers that has no route for the probe
         delay = now - self.seconds - moment
         return delay >= 0 and delay + (self.http2.ping_s or 0) + self.grpc.seconds < _TOO_SOON_FOR_A_RESTART
 

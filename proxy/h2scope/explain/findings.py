@@ -39,6 +39,8 @@ class SeenFinding:
     mentions: list[Mention] = field(default_factory=list)
     # As it was when it last ended without being withdrawn.
     _ended: Finding | None = None
+    # When it last opened again, while all that came before was harmless.
+    _reopened_at: float | None = None
 
     @property
     def vantage(self) -> Vantage | None:
@@ -56,6 +58,11 @@ class SeenFinding:
         elif old.withdrawn:
             self.finding, self.mentions, self.first = new, [], min(seconds_or(new.last_seen, at), at)
         else:
+            if old.severity == "info":
+                if old.state == "resolved" and new.state == "open":
+                    self._reopened_at = at
+                if new.severity != "info" and self._reopened_at is not None:
+                    self.first = self._reopened_at
             is_revised = latest is new and old.state == "open" and new.cause != old.cause
             self.finding = replace(
                 old if (weight(old) > weight(new) and not is_revised) or new.withdrawn else new,

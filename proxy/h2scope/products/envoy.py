@@ -92,7 +92,8 @@ _TIMERS = [
         "end of the request, however busy the response is. Until the response begins, the retry_policy's "
         "per_try_timeout (Istio: retries.perTryTimeout) and per_try_idle_timeout give the same words.",
         says=[ends(saying=["upstream request timeout"], also=_is_early)],
-        ends=_resets(lambda call: call.request.ended), confirmed=True),
+        ends=_resets(lambda call: call.request.ended), confirmed=True,
+        check="look up `timeout` and `retry_policy` in the route"),
     setting("envoy-stream-idle-timeout", "stream_idle_timeout", "idle", "5m",
         "Raise stream_idle_timeout in Envoy's connection manager or idle_timeout on the route (0s turns them off), or "
         "send messages more often than that ({heartbeat}). PINGs do not count.",
@@ -113,7 +114,8 @@ _TIMERS = [
     setting("envoy-per-try-idle-timeout", "per_try_idle_timeout", "response", "off",
         "Raise or remove per_try_idle_timeout in the route's retry_policy in Envoy. It runs from the end of the "
         "request, and each part of the response starts it again.",
-        ends=_resets(lambda call: call.request.ended), confirmed=True),
+        ends=_resets(lambda call: call.request.ended), confirmed=True,
+        check="look up `timeout` and `retry_policy` in the route"),
     setting("envoy-stream-flush-timeout", "stream_flush_timeout", "other", "that of stream_idle_timeout",
         "Envoy has the whole response, and the client grants no window for the rest of it. Have the client read on, or "
         "raise stream_flush_timeout in Envoy's connection manager."),
@@ -266,7 +268,8 @@ _REFUSALS = [
     Cause("envoy-no-route", failing.UNIMPLEMENTED,
         "Give Envoy a virtual host for the client's authority, port included, and a route for this path (Istio: the "
         "hosts and matches of the VirtualService). If it has them, check the server's .proto.",
-        when=_wordless("UNIMPLEMENTED"), means="Envoy answers so when it has no route for {authority}", confirmed=True,
+        when=_wordless("UNIMPLEMENTED"), means="Envoy answers so when it has no route for this path at {authority}",
+        confirmed=True, severity="warning",
         rivals=[
             rival("envoy-no-route", "no virtual host or route of Envoy's matches", f"{_FLAGS}: route_not_found"),
             rival(failing.UNIMPLEMENTED, "the server lacks the method", "make the call without Envoy")]),

@@ -102,6 +102,8 @@ class DeadBackends(Detector):
             errors.hit_probe = call.http_status == errors.latest.ending.http_status
             if call.outcome == "status":
                 errors.probe_served_at = seen.at
+        if call.outcome == "http" and call.http_status not in GATEWAY_ERRORS:
+            return  # the proxy has no route for the probe, which says nothing of the server
         for outcome in self._outages.probed(listener, call.http_status in GATEWAY_ERRORS, seen.at):
             if errors is not None and isinstance(outcome, Verdict):
                 weighed = self._weigh(errors)

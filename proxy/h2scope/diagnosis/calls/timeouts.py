@@ -100,7 +100,9 @@ class Timeouts(Detector):
     @explains(Failed)
     def explain(self, call: Failed) -> Answer:
         ending, says_so = call.ending, self.desk.rows.shows(SAYS_TIMEOUT, call)
-        just_stopped = ending.how == "end_stream" and call.content_type.startswith("application/grpc")
+        # Go's HTTP server gives an empty 200 for a handler that returns without a word, as on a shutdown.
+        is_empty = ending.http_status == 200 and not (call.content_type or call.response.bytes)
+        just_stopped = ending.how == "end_stream" and (is_empty or call.content_type.startswith("application/grpc"))
         is_abrupt = just_stopped or says_so or (ending.how == "rst_stream" and not call.at_deadline)
         if ending.by == "client" or not (is_abrupt or (not call.at_deadline and self._is_timer_of_product(call))):
             return None

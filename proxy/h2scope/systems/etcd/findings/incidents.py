@@ -91,6 +91,8 @@ class _Episode:
     # By topic, so that each is told once.
     steps: dict[object, tuple[float, str]] = field(default_factory=dict)
     told: Verdict | None = None
+    # While the quorum was lost: the most members that were down, and the words for that state.
+    worst: tuple[int, str] = (0, "")
 
     def note(self, topic: object, at: float, text: str) -> None:
         self.steps.setdefault(topic, (at, text))
@@ -246,7 +248,7 @@ class Incidents(Detector):
     def _follow_leader(self, episode: _Episode) -> None:
         election = self._elections.get(episode.bench.cluster)
         if election is not None and election.at > episode.began_at - _IN_FLIGHT and episode.steps:
-            text = f"an election had been held, and the term was {election.cluster.term}"
+            text = f"the term was first seen to be {election.cluster.term}, so an election had been held by then"
             episode.note(("term", election.cluster.term), election.at, text)
 
     def _ask(
@@ -272,8 +274,9 @@ class Incidents(Detector):
         if is_served or not (episode.gaps or broken):
             if episode.lost_at and episode.told:
                 episode.note(("served", now), now, "the cluster served again")
-                episode.told = replace(episode.told, evidence=episode.story())
-            episode.lost_at = None
+                summary = episode.worst[1] if episode.told.cause is QUORUM_LOST else episode.told.summary
+                episode.told = replace(episode.told, summary=summary, evidence=episode.story())
+            episode.lost_at, episode.worst = None, (0, "")
             return None
         if not (all_down or (leaderless and (is_short or not rest))):
             return episode.told if episode.lost_at else None
@@ -285,8 +288,9 @@ class Incidents(Detector):
         states = {"down": down, "without a leader": leaderless, "stuck": broken.keys() - leaderless}
         tally = " and ".join(f"{_are(bench.count(names))} {state}" for state, names in states.items() if names)
         if leaderless and is_short:
-            summary = f"etcd has lost its quorum: of {self._whole(bench)}, {tally}"
-            return QUORUM_LOST.seen(summary, episode.story())
+            summary = f"etcd has lost its quorum: of {self._whole(bench)}, {tally}."
+            episode.worst = max(episode.worst, (len(down), summary))
+            return QUORUM_LOST.seen(summary, episode.story(), verbatim=True)
         return NONE_IN_REACH.seen(f"no etcd member serves here: of {self._whole(bench)}, {tally}", episode.story())
 
     def _short(self, episode: _Episode, rest: list[str], serving: list[str], now: float) -> Verdict:
@@ -294,7 +298,8 @@ class Incidents(Detector):
         if not down:
             return MEMBER_DOWN.seen("an etcd member was down, and is back", episode.story(), revises=True)
         names = " and ".join(map(episode.name, down))
-        summary = f"etcd {names} {'is' if len(down) == 1 else 'are'} down"
+        is_dark = any(self.findings.standing(UPSTREAM_DOWN, name) for name in down)
+        summary = f"etcd {names} {'is' if len(down) == 1 else 'are'} {'down' if is_dark else 'not yet seen to be back'}"
         waited, asked_at = now - episode.shaken_at, episode.shaken_at + _ELECTION
         is_asking = self.desk.may_probe and any(self._probed_at[name] < asked_at for name in rest or episode.gaps)
         severity: Severity = "info"
@@ -322,14 +327,15 @@ class Incidents(Detector):
         verdict = replace(verdict, listener=episode.home, key=key, takes_in=episode.takes_in, revises=True)
         is_news = before is None or (before.summary, before.evidence) != (verdict.summary, verdict.evidence)
         if before is not None and (before.kind, before.listener) != (verdict.kind, verdict.listener):
-            yield from self._close(episode)
+            has_grown = before.kind is MEMBER_DOWN and verdict.kind is QUORUM_LOST
+            yield from self._close(episode, "it has got worse, and is now told as quorum-lost" if has_grown else None)
         episode.told = verdict
         yield replace(verdict, is_news=is_news)
 
-    def _close(self, episode: _Episode) -> Iterator[Outcome]:
+    def _close(self, episode: _Episode, withdrawn: str | None = None) -> Iterator[Outcome]:
         if told := episode.told:
             yield from [replace(told, takes_in=None)] * (told.kind is QUORUM_LOST)
-            yield Resolved(told.kind, told.listener, told.key)
+            yield Resolved(told.kind, told.listener, told.key, withdrawn)
 
     def _end(self, episode: _Episode) -> Iterator[Outcome]:
         del self._episodes[episode.bench.cluster]

@@ -74,10 +74,15 @@ def judge_etcd(facts: ProbeFacts, known: Mapping[int, Presence]) -> list[Verdict
         summary = f"the etcd member behind {facts.target} is a learner, and refuses most calls"
         seen = "Status says that it is a learner" if etcd.status and etcd.status.learner else f"a read got {etcd.read}"
         verdicts.append(LEARNER.seen(summary, [f"probe: {seen}"], severity="info", count=0))
-    stale = None
-    if works and gone - strays.keys():
+    # If each of them has a listener, the cluster's incident tells of them.
+    stale, is_told = None, bool(gone) and gone <= known.keys()
+    if works and not is_told and gone - strays.keys():
         stale = quorum.with_leader(seats)
-    elif not works and any(verdict.kind is health.NO_LEADER for verdict in verdicts) and not etcd.never_joined:
+    elif (
+        not (works or is_told)
+        and any(verdict.kind is health.NO_LEADER for verdict in verdicts)
+        and not etcd.never_joined
+    ):
         # Late reads alone are no reason to suspect members that nothing is known against.
         is_admitted = any(verdict.cause is LEADERLESS for verdict in verdicts)
         stale = quorum.without_leader(seats) if gone or is_admitted else None
