@@ -94,3 +94,11 @@ def test_etcds_tls_port_is_not_taken_for_it(start, watch, certs, version):
     fails(start(EtcdClient(proxy.address)).unary, "/etcdserverpb.KV/Put", metadata=[("token", "!" * 1_100_000)])
     wait_until(proxy.findings)
     assert "Traefik" not in proxy.log()
+
+
+def test_a_service_without_servers(start, through):
+    proxy, client = through(start(Traefik(None)).address)
+    for _ in range(3):
+        fails(client.unary, "/shop.Cart/Add")
+    finding = proxy.expect("upstream-down", confidence="possible")
+    assert "traefik-health-check" in [candidate.cause for candidate in finding.candidates]

@@ -99,7 +99,7 @@ PRODUCT = Product("Traefik", header="traefik", resembles=_opens_like_go, rank=90
             "the errors or the delays that tripped it, or loosen the expression.", ends=[ends("http", http=[503])]),
         setting("traefik-health-check", "healthCheck", "other", "off",
             "Traefik answers 503 `no available server` while the service has no server, or none that passes its "
-            "healthCheck. A gRPC server needs `mode: grpc` there.", ends=[ends("http", http=[503])]),
+            "healthCheck. A gRPC server needs `mode: grpc` there.", ends=[ends("http", http=[503])], confirmed=True),
         setting("traefik-underscore-headers", "http.underscoreHeadersStrategy", "other", "keep",
             "Use hyphens in the names of metadata, or set http.underscoreHeadersStrategy to keep on Traefik's entry "
             "point.", ends=[ends("http", http=[400], also=lambda call: b"_" in b"".join(call.header_names))]),

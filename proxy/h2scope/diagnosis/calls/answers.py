@@ -134,9 +134,10 @@ class DeadBackends(Detector):
                     advice = rows.advice(cause, [link.product]).removesuffix(".")
                     yield rival(cause, guess, f"{cause.check}. If it fits: {advice}")
         measures = _LIMITS if hit_probe else (*_LIMITS, "response-headers")
-        settings = [own for own in pinning.fitting(rows, [link.product], call, measures) if own.ends]
+        products = [link.product] if link.product else link.makers.suspects
+        settings = [own for own in pinning.fitting(rows, products, call, measures) if own.ends]
         yield from (pinning.as_candidate(rows, own) for own in settings)
-        if not settings and (call.ending.http_status == 503 or not hit_probe):
+        if not (settings and link.product) and (call.ending.http_status == 503 or not hit_probe):
             yield BACKEND_DOWN.rivals[-1]
 
 

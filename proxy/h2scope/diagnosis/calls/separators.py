@@ -113,7 +113,8 @@ def by_contrast(desk: Desk, verdict: Verdict, call: Failed, comparison: Comparis
         summary = f"{_told(verdict)}: each of these calls ends {MEASURES['age'].tell(comparison.same_age)}"
         summary += ", and those that finish sooner succeed" * comparison.is_clear
         confidence: Confidence = "likely" if comparison.is_clear else "possible"
-        return replace(verdict, cause=SAME_AGE, summary=sentence(summary), confidence=confidence)
+        severity = "warning" if comparison.is_clear else verdict.severity
+        return replace(verdict, cause=SAME_AGE, summary=sentence(summary), confidence=confidence, severity=severity)
     if not comparison.separators:
         settings = [own for own in desk.settings(call.link, call, _UNMEASURED) if _may_be_reached(desk, own, call)]
         candidates = [
