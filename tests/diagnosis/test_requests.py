@@ -273,3 +273,13 @@ def test_a_ping_that_times_out_while_data_arrives(flows):
             call.answer(b"x" * 1000)
     wire.send("client", frames.goaway(0, codes.ENHANCE_YOUR_CALM, b"ping_timeout"))
     assert ("queued behind" in scene.finding("connection-cut").summary) == flows
+
+
+@pytest.mark.parametrize(("timeout", "cause"), [(1, "deadline-missed"), (30, "etcd-timed-out")])
+def test_etcd_also_says_timed_out_at_the_clients_own_deadline(timeout, cause):
+    scene = Scene(may_probe=False)
+    call = scene.dial().start(PUT, timeout).ask({}, end=True)
+    scene.wait(min(timeout, 7))
+    call.finish(codes.UNAVAILABLE, "etcdserver: request timed out")
+    scene.wait(5)
+    assert scene.finding("failing-calls").cause == cause

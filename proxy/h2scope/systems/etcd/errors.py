@@ -1,12 +1,13 @@
 """etcd's errors, which say more than their gRPC status does."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from h2scope.diagnosis.calls import failing
 from h2scope.diagnosis.cause import Also, Cause, rival
 from h2scope.diagnosis.samples import USUAL_HEADER
 from h2scope.diagnosis.signs import Sign, ends, said
+from h2scope.state.observations import Failed
 
 PREFIX = "etcdserver: "
 NO_LEADER = "etcdserver: no leader"
@@ -39,11 +40,14 @@ class Known(NamedTuple):
 
 def _error(
     text: str, meaning: str, name: str, advice: str, *, parent: Cause = failing.FAILING_CALLS, on: Sequence[str] = (),
-    aliases: Sequence[str] = (), **more: Any,
+    aliases: Sequence[str] = (), unless: Callable[[Failed], object] = lambda _: False, **more: Any,
 ) -> Known:  # fmt: skip
     """`on` are the only methods for which it is trouble, and `aliases` are other texts with the same meaning."""
     methods = tuple(f"/{method}" for method in on)
-    sign = ends(saying=[PREFIX + text, *aliases], also=lambda call: not on or call.method.lower().endswith(methods))
+    sign = ends(
+        saying=[PREFIX + text, *aliases],
+        also=lambda call: (not on or call.method.lower().endswith(methods)) and not unless(call),
+    )
     return Known(text, meaning, Cause(f"etcd-{name}", parent, advice, when=sign, means=meaning, **more))
 
 
@@ -64,8 +68,10 @@ _CLUSTER = [
         "apply-behind", f"Look for a slow disk, too little CPU or very large requests. {_READ_METRICS}."),
     _error("request timed out, leader transfer", "the new leader did not take over in time", "transfer-timed-out",
         f"Check that the chosen member runs and has caught up, then move the leader again. {_CHECK_MEMBERS}."),
+    # etcd says the same when the client's own deadline runs out, however short that is.
     _error("request timed out", "the cluster did not agree in time; a write may still take effect", "timed-out",
-        "Find what holds the cluster up. Before you repeat a write, read whether it took effect.", rivals=[
+        "Find what holds the cluster up. Before you repeat a write, read whether it took effect.",
+        unless=lambda call: call.at_deadline, rivals=[
             rival("etcd-timed-out", "a disk, or the network between the members, is slow", _READ_METRICS),
             rival("no-leader", "the member has no leader or no quorum", _CHECK_MEMBERS)]),
     _error("server stopped", "the member is shutting down, or was removed from the cluster", "stopped",
