@@ -103,8 +103,9 @@ def test_the_proxys_own_probe_finds_an_alarm(etcd, start, run_proxy):
     proxy, client = run_proxy("--upstream", etcd.address), start(EtcdClient(etcd.address))
     client.call("/etcdserverpb.Maintenance/Alarm", {1: 1, 2: client.call(STATUS).message(1).uint(2), 3: 1})
     assert net.request(proxy.address, "/health").status == 503
-    alarm = finding(proxy, "etcd-alarm")
-    assert alarm["cause"] == "etcd-alarm-nospace" and "member m0" in alarm["evidence"][0]
+    assert finding(proxy, "etcd-alarm")["cause"] == "etcd-alarm-nospace"
+    # From 3.5 on, /health names the alarm itself, and the probe comes later.
+    wait_until(lambda: "member m0" in json.dumps(proxy.api("/api/findings")), 15, lambda: proxy.events("probe"))
 
 
 def test_a_member_that_was_started_as_new(start):
