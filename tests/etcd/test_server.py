@@ -6,6 +6,7 @@ import pytest
 
 from h2scope.diagnosis.facts import Http2, ListedMember, Page, ProbeFacts, Rpc
 from h2scope.systems.etcd.findings.judge import judge_etcd
+from h2scope.systems.etcd.findings.quorum import Presence
 from h2scope.systems.etcd.survey import EtcdStatus, EtcdSurvey
 from tests.support.etcd_client import MEMBER_LIST, PUT, RANGE, STATUS, WATCH
 from tests.support.scene import CLUSTER, Scene, header
@@ -313,3 +314,10 @@ def test_proxy_bypass(url, bypass):
     scene.wait(1)
     assert [found.kind for found in scene.diagnosis.findings()] == (["proxy-bypass"] if bypass else [])
     assert scene.alarms == set()
+
+
+@pytest.mark.parametrize("has_listener", [True, False])
+def test_a_member_that_has_a_listener_is_left_to_the_clusters_incident(has_listener):
+    probe = facts(members=[listed(1), listed(2), listed(3, None if has_listener else REFUSED)])
+    known = {3: Presence("unreachable", "listener c cannot connect to it")} if has_listener else {}
+    assert [verdict.kind.name for verdict in judge_etcd(probe, known)] == ["stale-members"] * (not has_listener)
