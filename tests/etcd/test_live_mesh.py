@@ -34,10 +34,12 @@ def test_the_scenario_gives_the_exact_error_and_the_leader_loses_its_election(et
     assert leader.wait_for("observer-error")["error"] == "13 INTERNAL: Received RST_STREAM with code 5"
     leader.wait_for("leadership-lost")
 
-    lease = proxy.wait_for("lease", action="granted")["lease"]
+    # A lease is seen to expire only if the client asks about it again, and it may give one up before that.
+    expired = proxy.wait_for("lease", action="expired")
+    assert proxy.events("lease", action="granted", lease=expired["lease"])
     at_risk, lost = finding(proxy, "lease-at-risk"), finding(proxy, "lease-lost")
-    assert at_risk["first_seen"] < proxy.wait_for("lease", action="expired", lease=lease)["time"]
-    assert lease in lost["summary"]
+    assert at_risk["first_seen"] < expired["time"]
+    assert expired["lease"] in proxy.wait_for("finding", kind="lease-lost")["summary"]
     assert (lost["severity"], lost["caused_by"]) == ("error", at_risk["id"])
     assert at_risk["injected"] and lost["injected"]
     reset = proxy.wait_for("rst_stream", code="STREAM_CLOSED", rule="reset-three-ranges")
