@@ -3,6 +3,7 @@
 import pytest
 
 from h2scope.diagnosis.facts import ListedMember
+from h2scope.wire import frames
 from tests.etcd.test_server import FROZEN, facts, leaderless
 from tests.support.etcd_client import MEMBER_LIST, PUT, RANGE, STATUS, WATCH
 from tests.support.scene import Scene, header
@@ -324,3 +325,20 @@ def test_a_member_that_stops_under_a_waiting_read_is_no_web_page():
     wire.goaway("upstream", call.id)
     cluster.wait(3)
     assert [(one.cause, one.severity) for one in cluster.findings()] == [("restart-or-reload", "info")]
+
+
+def test_watches_that_a_stopping_member_ends_at_one_age_are_no_timer():
+    cluster = Members()
+    for _ in range(2):
+        wire = cluster.open["a"]
+        watch = wire.start(WATCH).ask({}).answer(cluster.head("a"))
+        cluster.go_on(55)
+        cluster.down.add("a")
+        cluster.refuse("a")
+        wire.send("upstream", frames.data_frame(watch.id, b"", end=True))
+        wire.goaway("upstream", watch.id)
+        wire.close("upstream")
+        cluster.go_on(2)
+        cluster.start("a")
+    assert not cluster.pages
+    assert "stream-timeout" not in {event.kind for event in cluster.events("finding")}

@@ -13,6 +13,7 @@ from h2scope.diagnosis.detector import Answer, Desk, Detector, explains, sees
 from h2scope.diagnosis.facts import Probed
 from h2scope.diagnosis.measures import CLOCKS, MEASURES, readings_of
 from h2scope.diagnosis.pinning import around, fitting
+from h2scope.diagnosis.reaching import UPSTREAM_DOWN
 from h2scope.diagnosis.signs import ends
 from h2scope.events import Candidate
 from h2scope.state import observations
@@ -107,6 +108,7 @@ class Timeouts(Detector):
         if ending.by == "client" or not (is_abrupt or (not call.at_deadline and self._is_timer_of_product(call))):
             return None
         may_be_timed = ending.by != "proxy" or self._is_timed.get(ending.rule) or says_so
+        may_be_timed = may_be_timed and not (just_stopped and self._is_stopping(call))
         verdict, is_timer = self._timed_out(call, says_so) if may_be_timed else (None, False)
         if verdict is not None and is_timer:
             # The first of these may have had no explanation yet.
@@ -173,6 +175,13 @@ class Timeouts(Detector):
                 yield doubt.as_restart("and left, as on a restart")
             else:
                 yield doubt.settled(doubt.verdict)
+
+    def _is_stopping(self, call: Failed) -> bool:
+        """A server that stops ends hundreds of streams, and some of their ages agree by chance."""
+        link = call.link
+        if link.upstream.goaway and call.at - link.upstream.goaway.at < _SHUTDOWN_FOLLOWS:
+            return True
+        return not link.product and self.findings.standing(UPSTREAM_DOWN, link.listener.name) is not None
 
     def _is_timer_of_product(self, call: Failed) -> bool:
         """Some timers end a call with an answer, as other causes do too."""
