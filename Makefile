@@ -8,20 +8,21 @@ RELEASE = build/venv
 PACKAGING = pyproject.toml $(wildcard setup.py MANIFEST.in)
 SOURCES = $(shell find proxy/h2scope rules -type f -not -name '*.pyc')
 
-.PHONY: demo test cases quick expected docs lint check-install bench soak fuzz peers clean
+.PHONY: demo test cases quick expected docs lint check-install bench soak explore-clients fuzz peers bytecode clean
 
 demo: .venv/.package
 	.venv/bin/h2scope demo $(ARGS)
 
-test: .venv/.dev peers
-	.venv/bin/pytest --numprocesses=auto --dist=worksteal -rsfE $(ARGS)
+test: bytecode peers
+	.venv/bin/pytest --numprocesses=auto --dist=worksteal -rsfE -m 'not long' $(ARGS)
 
-cases: .venv/.dev peers
+cases: bytecode peers
 	.venv/bin/pytest --numprocesses=auto --dist=worksteal -rsfE tests/cases $(ARGS)
-	@# Status 5: ARGS chose no test that uses etcd.
+	@# Status 5: ARGS chose none of these tests.
+	.venv/bin/pytest --numprocesses=auto --dist=worksteal -rsfE -m long $(ARGS) || [ $$? = 5 ]
 	TEST_ETCD=3.5 .venv/bin/pytest --numprocesses=auto --dist=worksteal -rsfE -m etcd tests/*/ $(ARGS) || [ $$? = 5 ]
 
-quick: .venv/.dev
+quick: bytecode
 	NO_PEERS=1 MODEL_SEEDS=30 .venv/bin/pytest --numprocesses=auto --dist=worksteal --quiet $(ARGS)
 
 docs: .venv/.package
@@ -47,11 +48,18 @@ bench: $(RELEASE)/.package peers
 soak: $(RELEASE)/.package peers
 	GRPC_VERBOSITY=ERROR $(RELEASE)/bin/python -m tests.soak $(ARGS)
 
+explore-clients: .venv/.dev peers
+	.venv/bin/python -m tests.explore.measure $(ARGS)
+
 fuzz: .venv/.fuzz
 	.venv/bin/python tests/fuzz/run.py $(ARGS)
 
 peers:
 	@scripts/install-peers
+
+# Tests start the source hundreds of times. With PYTHONDONTWRITEBYTECODE set, each start would compile it again.
+bytecode: .venv/.dev
+	@.venv/bin/python -m compileall -q -x node_modules proxy bench tests/support tests/clients
 
 clean:
 	rm -rf .venv .peers build tests/clients/node_modules

@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from bench import commands, crowd, speed
+from bench import captures, commands, crowd, hardship, speed, top
 from bench.report import Report
 from bench.settings import PEERS, Invalid, Settings
 from tests.support import cli, programs, usage
@@ -23,9 +23,15 @@ from tests.support.certs import Certs
 
 ROWS = {row.name: row for row in speed.ROWS} | {
     "rules": speed.rules,
+    "top": top.top,
+    "short": hardship.short,
+    "bystander": hardship.bystander,
+    "dead": hardship.dead,
     "crowd": crowd.crowd,
     "memory": crowd.memory,
     "explain": commands.explain,
+    "capture": captures.capture,
+    "sniff": captures.sniff,
     "help": commands.help_time,
 }
 PROXIES = ("h2scope", *PEERS, "direct")

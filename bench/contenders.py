@@ -21,6 +21,10 @@ def h2scope(settings: Settings, etcd: Etcd, *flags: object) -> RunningProxy:
 
 def h2scope_with_listeners(settings: Settings, **upstreams: Etcd) -> RunningProxy:
     listeners = [{"name": name, "listen": "127.0.0.1:0", "upstream": etcd.url} for name, etcd in upstreams.items()]
+    return h2scope_with_config(settings, listeners)
+
+
+def h2scope_with_config(settings: Settings, listeners: list[dict[str, str]]) -> RunningProxy:
     return _logging(settings, "--config", _json_file(settings, {"listeners": listeners}))
 
 

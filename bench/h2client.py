@@ -5,6 +5,7 @@ It only sends requests so small that it can ignore the server's windows, and nev
 
 import select
 import socket
+import ssl
 import struct
 from collections.abc import Callable, Iterable
 
@@ -16,12 +17,27 @@ from tests.support import net, protobuf
 DATA, HEADERS, RST_STREAM, SETTINGS, PING, GOAWAY, WINDOW_UPDATE = 0, 1, 3, 4, 6, 7, 8
 END_STREAM = ACK = 1
 END_HEADERS = 4
-_WINDOW = 1 << 30
+CANCEL = 8
+PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
+WINDOW = 1 << 30
 _HEAD = struct.Struct(">IBI")  # length and type, flags, stream
 
 
 def frame(kind: int, flags: int, stream: int, payload: bytes = b"") -> bytes:
     return _HEAD.pack(len(payload) << 8 | kind, flags, stream) + payload
+
+
+def split_frames(data: bytes, on_frame: Callable[[int, int, int, bytes], None]) -> bytes:
+    """Returns what is left of an incomplete frame."""
+    at = 0
+    while at + 9 <= len(data):
+        head, flags, stream = _HEAD.unpack_from(data, at)
+        end = at + 9 + (head >> 8)
+        if end > len(data):
+            break
+        on_frame(head & 0xFF, flags, stream, data[at + 9 : end])
+        at = end
+    return data[at:]
 
 
 def header_blocks(method: str, timeouts: Iterable[str | None]) -> list[bytes]:
@@ -42,18 +58,22 @@ def header_blocks(method: str, timeouts: Iterable[str | None]) -> list[bytes]:
 class Connection:
     """`messages` counts the whole gRPC messages received. `on_end` is told of each stream that the server ends."""
 
-    def __init__(self, address: str, on_end: Callable[["Connection", int], None] | None = None) -> None:
+    def __init__(
+        self, address: str, on_end: Callable[["Connection", int], None] | None = None, tls: ssl.SSLContext | None = None
+    ) -> None:
         self.socket = net.connect(address, timeout=60)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_hostname="localhost")
         self.messages = self.opened = 0
         self.greeted = False
         self._on_end = on_end
         self._unread = b""
         self._partial: dict[int, bytes] = {}
         self._out = [
-            b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n",
-            frame(SETTINGS, 0, 0, struct.pack(">HIHI", 2, 0, 4, _WINDOW)),  # no push, a large window
-            frame(WINDOW_UPDATE, 0, 0, _WINDOW.to_bytes(4)),
+            PREFACE,
+            frame(SETTINGS, 0, 0, struct.pack(">HIHI", 2, 0, 4, WINDOW)),  # no push, a large window
+            frame(WINDOW_UPDATE, 0, 0, WINDOW.to_bytes(4)),
         ]
         self.flush()
 
@@ -64,6 +84,10 @@ class Connection:
         self._out.append(frame(DATA, END_STREAM if end else 0, stream, protobuf.framed(message)))
         return stream
 
+    def cancel_all(self) -> None:
+        self._out += [frame(RST_STREAM, 0, 2 * number + 1, CANCEL.to_bytes(4)) for number in range(self.opened)]
+        self.flush()
+
     def flush(self) -> None:
         if self._out:
             self.socket.sendall(b"".join(self._out))
@@ -73,15 +97,7 @@ class Connection:
         received = self.socket.recv(1 << 16)
         if not received:
             raise Invalid("a connection was closed")
-        data, at = self._unread + received, 0
-        while at + 9 <= len(data):
-            head, flags, stream = _HEAD.unpack_from(data, at)
-            end = at + 9 + (head >> 8)
-            if end > len(data):
-                break
-            self._frame(head & 0xFF, flags, stream, data[at + 9 : end])
-            at = end
-        self._unread = data[at:]
+        self._unread = split_frames(self._unread + received, self._frame)
         self.flush()
 
     def _frame(self, kind: int, flags: int, stream: int, payload: bytes) -> None:
@@ -108,8 +124,11 @@ class Connection:
 class Connections:
     """Connections that have exchanged SETTINGS, read together."""
 
-    def __init__(self, address: str, count: int, on_end: Callable[[Connection, int], None] | None = None) -> None:
-        self.all = [Connection(address, on_end) for _ in range(count)]
+    def __init__(
+        self, address: str, count: int, on_end: Callable[[Connection, int], None] | None = None,
+        tls: ssl.SSLContext | None = None,
+    ) -> None:  # fmt: skip
+        self.all = [Connection(address, on_end, tls) for _ in range(count)]
         self._by_descriptor = {connection.socket.fileno(): connection for connection in self.all}
         self._poll = select.poll()
         for descriptor in self._by_descriptor:

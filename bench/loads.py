@@ -10,10 +10,11 @@ from bench import h2client
 from bench.settings import Invalid, Settings
 from tests.support import protobuf
 from tests.support.etcd import Etcd
-from tests.support.etcd_client import PUT, RANGE, WATCH, EtcdClient
+from tests.support.etcd_client import PUT, RANGE, WATCH, EtcdClient, prefix_end
 from tests.support.h2load import h2load
 
 KEY, BIG_KEY = "/bench/key", "/bench/big"
+FOLDER, WRITTEN_KEY = b"/bench/", "/bench/written"
 MIB = 1 << 20
 
 
@@ -45,19 +46,41 @@ def ranges(
     request = protobuf.encode({1: key})
     with client(etcd) as direct:
         size = len(protobuf.framed(direct.unary(RANGE, request)))
-    calls = settings.scaled(calls, connections * streams)
-    log = settings.scratch / "h2load.tsv"
+    shape = {"calls": settings.scaled(calls, connections * streams), "connections": connections, "streams": streams}
+    return functools.partial(_from_h2load, settings, etcd, address, RANGE, request, shape, range(size, size + 1))
+
+
+def puts(settings: Settings, etcd: Etcd, address: str, *, calls: int, connections: int, streams: int) -> Load:
+    """Puts of 100 bytes from h2load. A watch comes first, since h2scope does more for a write once it has seen one."""
+    with client(etcd, address) as proxied:
+        proxied.watch(FOLDER, prefix_end(FOLDER)).cancel()
+    request = protobuf.encode({1: WRITTEN_KEY, 2: b"v" * 100})
+    shape = {"calls": settings.scaled(calls, connections * streams), "connections": connections, "streams": streams}
 
     def run() -> Work:
-        log.unlink(missing_ok=True)
-        shape = {"calls": calls, "connections": connections, "streams": streams, "tls": bool(etcd.tls)}
-        done = h2load(address, RANGE, request, f"--log-file={log}", **shape)
-        if done.failed or done.data_bytes != calls * size:
-            raise Invalid(f"expected {calls} responses of {size} bytes:\n{done.output}")
-        latencies = [int(line.rpartition("\t")[2]) / 1e6 for line in log.read_text().splitlines()]
-        return Work(calls, calls / done.per_second, latencies, calls)
+        with client(etcd) as direct:
+            first = direct.unary(PUT, request)
+            # The revision in a response can grow by a byte or two during a round.
+            size = len(protobuf.framed(first))
+            work = _from_h2load(settings, etcd, address, PUT, request, shape, range(size, size + 3))
+            applied = direct.put(WRITTEN_KEY, b"v") - protobuf.Message(first).message(1).uint(3) - 1
+        if applied != work.calls:
+            raise Invalid(f"etcd applied {applied} of {work.calls} Puts")
+        return work
 
     return run
+
+
+def _from_h2load(
+    settings: Settings, etcd: Etcd, address: str, method: str, request: bytes, shape: dict[str, int], sizes: range
+) -> Work:
+    log, calls = settings.scratch / "h2load.tsv", shape["calls"]
+    log.unlink(missing_ok=True)
+    done = h2load(address, method, request, f"--log-file={log}", **shape, tls=bool(etcd.tls))
+    if done.failed or not calls * sizes[0] <= done.data_bytes <= calls * sizes[-1]:
+        raise Invalid(f"expected {calls} responses of {sizes[0]} bytes:\n{done.output}")
+    latencies = [int(line.rpartition("\t")[2]) / 1e6 for line in log.read_text().splitlines()]
+    return Work(calls, calls / done.per_second, latencies, calls)
 
 
 @functools.cache
@@ -67,10 +90,13 @@ def _blocks_with_timeouts(count: int) -> list[bytes]:
     return h2client.header_blocks(RANGE, (f"{micros}u" for micros in left))
 
 
-def ranges_with_timeouts(settings: Settings, address: str, *, calls: int, connections: int, streams: int) -> Load:
+def ranges_with_timeouts(
+    settings: Settings, address: str, *, calls: int, connections: int, streams: int, tls: bool = False
+) -> Load:
     request = protobuf.encode({1: KEY})
     calls = settings.scaled(calls, connections * streams)
     blocks = _blocks_with_timeouts(calls // connections)
+    context = settings.certs.client_context(alpn=["h2"]) if tls else None
 
     def run() -> Work:
         started: dict[tuple[h2client.Connection, int], float] = {}
@@ -84,7 +110,7 @@ def ranges_with_timeouts(settings: Settings, address: str, *, calls: int, connec
             latencies.append(time.monotonic() - started.pop((connection, stream)))
             send(connection)
 
-        group = h2client.Connections(address, connections, ended)
+        group = h2client.Connections(address, connections, ended, context)
         begin = time.monotonic()
         for connection in group.all * streams:
             send(connection)

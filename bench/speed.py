@@ -12,6 +12,7 @@ from tests.support.etcd import Etcd
 from tests.support.process import Process
 
 BUSY = {"calls": 10_240, "connections": 4, "streams": 32}
+LASTING = 30_720
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,11 @@ class Stage:
     def ranges(self, address: str, **shape: object) -> loads.Load:
         return loads.ranges(self.settings, self.etcd, address, **(BUSY | shape))
 
-    def ranges_with_timeouts(self, address: str) -> loads.Load:
-        return loads.ranges_with_timeouts(self.settings, address, **BUSY)
+    def puts(self, address: str) -> loads.Load:
+        return loads.puts(self.settings, self.etcd, address, **BUSY)
+
+    def ranges_with_timeouts(self, address: str, **shape: int) -> loads.Load:
+        return loads.ranges_with_timeouts(self.settings, address, **(BUSY | shape), tls=bool(self.etcd.tls))
 
     def watch_events(self, address: str) -> loads.Load:
         key = f"/bench/watched/{address}"
@@ -95,6 +99,13 @@ ROWS = [
         "An etcd Range, 4 connections x 32 streams",
         "call",
         Stage.ranges,
+        {"haproxy": 1.0, "nginx": 1.0, "best": 1.0},
+    ),
+    Row(
+        "put",
+        "An etcd Put of 100 bytes, 4 connections x 32 streams",
+        "call",
+        Stage.puts,
         {"haproxy": 1.0, "nginx": 1.0, "best": 1.5},
     ),
     Row(
@@ -113,9 +124,33 @@ ROWS = [
     ),
     Row(
         "tls",
-        "4 connections x 32 streams, TLS on both sides",
+        "4 connections x 32 streams, TLS on both sides, from h2load",
+        "call",
+        partial(Stage.ranges, calls=LASTING),
+        {"haproxy": 1.25},
+        tls=True,
+    ),
+    Row(
+        "tls-brief",
+        "The same on connections that end after 1,280 calls, so that their handshakes weigh more",
         "call",
         partial(Stage.ranges, calls=5120),
+        {"haproxy": 1.25},
+        tls=True,
+    ),
+    Row(
+        "tls-one",
+        "The same on 1 connection x 128 streams, so that a read holds more calls",
+        "call",
+        partial(Stage.ranges, connections=1, streams=128),
+        {"haproxy": 1.25},
+        tls=True,
+    ),
+    Row(
+        "tls-timeout",
+        "4 connections x 32 streams, TLS, from the benchmark's own client with a new grpc-timeout in every request",
+        "call",
+        partial(Stage.ranges_with_timeouts, calls=LASTING),
         {"haproxy": 1.25},
         tls=True,
     ),

@@ -18,3 +18,15 @@ rules:
     times: 3
     do:
       rst_stream: {code: STREAM_CLOSED}
+
+  # If the client opens a new keep-alive stream between those tries, it counts a success and tries a fourth time.
+  # Otherwise it makes no call for five seconds, and this rule ends unused.
+  - name: reset-a-fourth-range
+    match:
+      method: /etcdserverpb.KV/Range
+    after: {rule: reset-three-ranges}
+    for: 5s
+    times: 1
+    optional: true
+    do:
+      rst_stream: {code: STREAM_CLOSED}

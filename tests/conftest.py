@@ -3,10 +3,11 @@
 import contextlib
 import os
 import random
+from collections import Counter
 
 import pytest
 
-from tests.support import expected
+from tests.support import expected, parity
 from tests.support.certs import Certs
 from tests.support.cli import RunningProxy
 from tests.support.consul import Consul
@@ -29,6 +30,17 @@ def _skip_without_peer():
         if is_needed or not isinstance(missing, MissingPeer):
             raise
         pytest.skip(str(missing))
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "capture_differs(why): a capture of this case cannot give the proxy's causes")
+
+
+def pytest_terminal_summary(terminalreporter):
+    reports = [report for own in terminalreporter.stats.values() for report in own if hasattr(report, "when")]
+    noted = [one for report in reports if report.when == "teardown" for one in report.user_properties]
+    for result, count in Counter(result for name, result in noted if name == "capture").most_common():
+        terminalreporter.write_line(f"from a capture, {count}: {result}")
 
 
 def pytest_itemcollected(item):
@@ -64,7 +76,13 @@ def start():
 @pytest.fixture
 def run_proxy(start):
     """`run_proxy("--upstream", etcd.address)` gives a `RunningProxy`."""
-    return lambda *args, **options: start(RunningProxy(*args, **options))
+
+    def run(*args, **options):
+        proxy = start(RunningProxy(*args, **options))
+        start(parity.compared(proxy, args[args.index("--keylog") + 1] if "--keylog" in args else None))
+        return proxy
+
+    return run
 
 
 @pytest.fixture(scope="session")
@@ -103,11 +121,14 @@ def service(start):
 
 
 @pytest.fixture
-def watch(start):
+def watch(start, tmp_path_factory):
     """`watch(upstream, rules=[...], **options)` gives a `Watched` proxy."""
 
     def run(upstream, rules=(), **options):
+        if parity.current and str(upstream).startswith("https://"):
+            options.setdefault("keylog", tmp_path_factory.mktemp("parity") / "keys")
         proxy = start(Watched(upstream, **options))
+        start(parity.compared(proxy, options.get("keylog")))
         for rule in rules:
             proxy.add_rule(rule)
         return proxy

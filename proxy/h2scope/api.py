@@ -6,12 +6,13 @@ with Proxy("127.0.0.1:2379") as proxy:
     reset = proxy.wait_for(RstStream, code="CANCEL")
 """
 
+import asyncio
 import json
 import math
 import threading
 from collections import deque
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import count, islice
 from os import PathLike, fspath
 from time import monotonic
@@ -65,8 +66,12 @@ class Rule:
 
     @property
     def note(self) -> str | None:
-        """Why it may not see its traffic."""
-        return "; ".join(self._armed.blind_on.values()) or None
+        """Why it may never fire."""
+        return self._armed.note
+
+    @property
+    def is_armed(self) -> bool:
+        return not self._armed.over
 
     def __repr__(self) -> str:
         return f"<Rule {self.name} matched={self.matched} fired={self.fired}>"
@@ -182,12 +187,48 @@ class Proxy:
     def wait_for(self, kind: str, /, *, timeout: float = 10, nth: int = 1, **fields: object) -> Event: ...
     def wait_for(self, kind: type[Event] | str, /, *, timeout: float = 10, nth: int = 1, **fields: object) -> Any:
         """The first such event, or the `nth`, whether it has come already or comes within `timeout` seconds."""
+        return self._wait(kind, timeout, nth, fields, threading.Event())
+
+    @overload
+    async def wait_for_async(self, kind: type[E], /, *, timeout: float = 10, nth: int = 1, **fields: object) -> E: ...
+    @overload
+    async def wait_for_async(self, kind: str, /, *, timeout: float = 10, nth: int = 1, **fields: object) -> Event: ...
+    async def wait_for_async(
+        self, kind: type[Event] | str, /, *, timeout: float = 10, nth: int = 1, **fields: object
+    ) -> Any:
+        """`wait_for`, for asyncio: other tasks run meanwhile, and it can be cancelled."""
+        given_up = threading.Event()
+        # A thread of its own: many waits must not use up the loop's executor, which its name look-ups need.
+        waiter = ThreadPoolExecutor(1, "h2scope-wait")
+        try:
+            return await asyncio.wrap_future(waiter.submit(self._wait, kind, timeout, nth, fields, given_up))
+        finally:
+            with self._news:
+                given_up.set()
+                self._news.notify_all()
+            waiter.shutdown(wait=False)
+
+    def clear_events(self) -> None:
+        """Forget the events so far, so that `events` and `wait_for` see only later ones."""
+        self._on_loop(self._running.dispatch)
+        with self._news:
+            self._events.clear()
+
+    def findings(self) -> list[Finding]:
+        """Each finding once, as it stands now."""
+        return self._on_loop(self._running.diagnosis.findings)
+
+    def _wait(
+        self, kind: type[Event] | str, timeout: float, nth: int, fields: Mapping[str, object], given_up: threading.Event
+    ) -> Event | None:
         matches = _matcher(kind, fields)
         deadline = monotonic() + timeout
         found: list[Event] = []
         looked_at = 0
         while True:
             with self._news:
+                if given_up.is_set():
+                    return None
                 if self._events_seen == looked_at and not self._news.wait(deadline - monotonic()):
                     break
                 fresh = list(islice(reversed(self._events), self._events_seen - looked_at))
@@ -202,10 +243,6 @@ class Proxy:
         raise EventTimeout(
             f"found {len(found)} of {nth} {name} with {fields} in {timeout}s. The latest events:\n{latest}"
         )
-
-    def findings(self) -> list[Finding]:
-        """Each finding once, as it stands now."""
-        return self._on_loop(self._running.diagnosis.findings)
 
     @property
     def _running(self) -> App:

@@ -11,6 +11,7 @@ from h2scope.diagnosis.cause import Cause
 from h2scope.diagnosis.facts import Survey
 from h2scope.diagnosis.rows import Row, Rows
 from h2scope.diagnosis.symptoms import Symptom
+from h2scope.events import Finding
 from h2scope.state.observations import Makers
 from h2scope.state.scope import Scope
 from h2scope.wire.clients import Library
@@ -45,6 +46,30 @@ class Product:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Role:
+    """What a method means to its client, for `explore`."""
+
+    # Sending it twice can do harm.
+    writes: bool = False
+    # The server never ends it of its own accord, and it keeps a lease alive.
+    endless: bool = False
+    renews: bool = False
+    # The fields of the answers that bring news, as a rule matches them.
+    news: Mapping[str, object] = field(default_factory=dict)
+    # The system's own faults for its answers: a sentence about `{it}`, and a rule's `do`.
+    faults: Mapping[str, object] = field(default_factory=dict)
+    # The kinds or causes of finding that blame its client, and the kind for a stream that never comes back.
+    blames: tuple[str, ...] = ()
+    abandoned: str | None = None
+    # The kind for news that is lost on resuming; and its rival, that the new stream is not the old one's successor.
+    gap: str | None = None
+    stranger: str | None = None
+
+    def is_blamed(self, finding: Finding) -> bool:
+        return finding.kind in (*self.blames, self.abandoned, self.gap) or finding.cause in self.blames
+
+
+@dataclass(frozen=True, kw_only=True)
 class System(Product):
     """A server whose traffic h2scope understands."""
 
@@ -52,6 +77,7 @@ class System(Product):
     survey: type[Survey] = Survey
     # How its own errors begin, which no hop makes up.
     error_prefixes: tuple[str, ...] = ()
+    roles: Mapping[str, Role] = field(default_factory=dict)
 
 
 class Catalogue:
@@ -62,6 +88,7 @@ class Catalogue:
         self.systems = [product for product in self.products if isinstance(product, System)]
         dialects = [system.dialect for system in self.systems]
         self.shapes = {method: both for dialect in dialects for method, both in dialect.shapes.items()}
+        self.methods = [method for dialect in dialects for method in dialect.methods]
         self.protocols = PLAIN_PROTOCOLS | {
             name: own for dialect in dialects for name, own in dialect.protocols.items()
         }
@@ -71,6 +98,11 @@ class Catalogue:
     def interpreter(self, scope: Scope) -> Interpreter:
         libraries = [product.library for product in self.products if product.library]
         return Interpreter(scope, [system.dialect(scope) for system in self.systems], libraries, self.makers_of, {})
+
+    def role_of(self, method: str) -> Role:
+        """Of a method that no system knows, it is safest to assume that it writes."""
+        known = (system.roles[method] for system in self.systems if method in system.roles)
+        return next(known, None) or Role(writes=method not in self.shapes)
 
     def product_of(self, headers: str, settings: Mapping[int, int], is_tls: bool = False) -> str:
         makers = self.makers_of(headers, tuple(settings.items()), "", is_tls)

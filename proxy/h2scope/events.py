@@ -11,11 +11,54 @@ import msgspec
 from msgspec import field
 
 __all__ = [
-    "EVENT_TYPES", "FORMAT_VERSION", "AnyEvent", "Call", "Candidate", "Certificate", "Certificates", "CloseKind",
-    "Confidence", "ConnectionClose", "ConnectionOpen", "EndKind", "Event", "Fault", "Finding", "FrameSummary", "Goaway",
-    "Inspection", "InspectionLost", "InternalError", "Leader", "Lease", "Limit", "ListenerInfo", "LogDropped",
-    "OpenStream", "Probe", "ProbeStep", "Ready", "Record", "RstStream", "Rules", "Sender", "Severity", "Side",
-    "Stopped", "TlsFacts", "Traffic", "Watch", "decode", "encode", "json_schema", "timestamp",
+    "EVENT_TYPES",
+    "FORMAT_VERSION",
+    "AnyEvent",
+    "Call",
+    "Candidate",
+    "Certificate",
+    "Certificates",
+    "CloseKind",
+    "Confidence",
+    "ConnectionClose",
+    "ConnectionOpen",
+    "EndKind",
+    "Event",
+    "Fault",
+    "Finding",
+    "FrameSummary",
+    "Goaway",
+    "Inspection",
+    "InspectionLost",
+    "InternalError",
+    "Leader",
+    "Lease",
+    "Limit",
+    "ListenerInfo",
+    "Load",
+    "LoadRow",
+    "LoadTable",
+    "LogDropped",
+    "Occurrence",
+    "OpenStream",
+    "PacketsLost",
+    "Probe",
+    "ProbeStep",
+    "Ready",
+    "Record",
+    "RstStream",
+    "Rules",
+    "Sender",
+    "Severity",
+    "Side",
+    "Stopped",
+    "TlsFacts",
+    "Traffic",
+    "Watch",
+    "decode",
+    "encode",
+    "json_schema",
+    "timestamp",
 ]  # fmt: skip
 
 FORMAT_VERSION = 1
@@ -59,6 +102,9 @@ class OpenStream(Record, kw_only=True):
     stream: int
     method: str
     age_s: float
+    # See `Call`.
+    method_inferred: bool = False
+    joined_late: bool = False
 
 
 class Certificate(Record, kw_only=True):
@@ -95,6 +141,10 @@ class TlsFacts(Record, kw_only=True):
     versions_offered: list[str] = []
     # Passing through: the client's, which travels in clear before TLS 1.3. h2scope has not verified it.
     client_certificate: Certificate | None = None
+    # In a capture: a key log opened it; or why the key log that was given did not.
+    decrypted: bool = False
+    key_error: str | None = None
+    cipher: str | None = None
 
 
 class ListenerInfo(Record, kw_only=True):
@@ -129,11 +179,15 @@ class Ready(Event, kw_only=True, tag="ready"):
     log_calls: bool = False
     # Unknown in the logs of the first release.
     compiled: bool | None = None
+    # The capture that `sniff` follows. It has no listeners at first: each server that is seen becomes one.
+    capture: str | None = None
 
 
 class ConnectionOpen(Event, kw_only=True, tag="connection_open"):
     client: str
     upstream: str
+    # It was already open when the capture began, so `time` is only when it was first seen.
+    joined_late: bool = False
 
 
 class ConnectionClose(Event, kw_only=True, tag="connection_close"):
@@ -157,6 +211,8 @@ class ConnectionClose(Event, kw_only=True, tag="connection_close"):
     upstream_tls: TlsFacts | None = None
     user_agent: str | None = None
     rule: str | None = None
+    # It was open before the capture began. Its `age_s` is then 0, and its counts are of the captured part.
+    joined_late: bool = False
 
 
 class RstStream(Event, kw_only=True, tag="rst_stream"):
@@ -185,6 +241,9 @@ class RstStream(Event, kw_only=True, tag="rst_stream"):
     server: str | None = None
     rule: str | None = None
     to: Side | None = None
+    # See `Call`. The `age_s` of a call that was joined late is null.
+    method_inferred: bool = False
+    joined_late: bool = False
 
 
 class Goaway(Event, kw_only=True, tag="goaway"):
@@ -236,6 +295,18 @@ class Call(Event, kw_only=True, tag="call"):
     server: str | None = None
     frames: list[FrameSummary] = []
     rule: str | None = None
+    # The client's address, and the subject of its certificate if the proxy saw one.
+    client: str | None = None
+    client_subject: str | None = None
+    # From the request's `traceparent` and `x-request-id` headers.
+    trace_id: str | None = None
+    request_id: str | None = None
+    # In a capture, `method` and `status` can be `unknown`, or inferred: the one from the shape of the messages, and
+    # the other from its place in the trailers.
+    method_inferred: bool = False
+    status_inferred: bool = False
+    # The capture missed its start or some of its frames, so its duration, silences and sizes are lower bounds.
+    joined_late: bool = False
 
 
 class Fault(Event, kw_only=True, tag="fault"):
@@ -253,6 +324,14 @@ class Candidate(Record, kw_only=True):
     cause: str
     summary: str
     check: str
+
+
+class Occurrence(Record, kw_only=True):
+    """A call that a finding counts or, without `stream`, a connection."""
+
+    time: str
+    conn: int
+    stream: int | None = None
 
 
 class Finding(Event, kw_only=True, tag="finding"):
@@ -278,6 +357,8 @@ class Finding(Event, kw_only=True, tag="finding"):
     candidates: list[Candidate] = []
     # What has since contradicted it. Its `state` is then `resolved`.
     withdrawn: str | None = None
+    # The first 10 and the latest 90. It is empty while `conn` and `stream` name the only one.
+    occurrences: list[Occurrence] = []
 
 
 class Lease(Event, kw_only=True, tag="lease"):
@@ -295,11 +376,15 @@ class Watch(Event, kw_only=True, tag="watch"):
     watch_id: int
     revision: int | None = None
     start_revision: int | None = None
+    # When it ends: the revision in the last response that the client got for it, with events or a progress report.
+    delivered_revision: int | None = None
     compact_revision: int | None = None
     reason: str | None = None
     # etcd ended or refused the watch without being asked to.
     by_server: bool = False
     key: str | None = None
+    # With --key-depth: the first segments of its key.
+    prefix: str | None = None
 
 
 class Leader(Event, kw_only=True, tag="leader"):
@@ -324,7 +409,7 @@ class Probe(Event, kw_only=True, tag="probe"):
 
 
 class Rules(Event, kw_only=True, tag="rules"):
-    action: Literal["loaded", "rejected", "added", "removed", "expired", "blind"]
+    action: Literal["loaded", "rejected", "added", "removed", "expired", "blind", "doubtful"]
     source: str
     rules: list[str]
     armed: int
@@ -336,6 +421,8 @@ class Limit(Event, kw_only=True, tag="limit"):
     value: float
     effect: str
     from_: Sender | None = field(name="from", default=None)
+    # Routine events of a flood, which the metrics count and the log leaves out.
+    folded: int = 0
 
 
 class InspectionLost(Event, kw_only=True, tag="inspection_lost"):
@@ -344,6 +431,15 @@ class InspectionLost(Event, kw_only=True, tag="inspection_lost"):
     from_: Sender = field(name="from")
     reason: str
     closed: bool
+
+
+class PacketsLost(Event, kw_only=True, tag="packets_lost"):
+    """A capture lacks some `bytes` that one side sent or, by the capturing program's own count, some `packets`."""
+
+    reason: str
+    from_: Side | None = field(name="from", default=None)
+    bytes: int = 0
+    packets: int = 0
 
 
 class Certificates(Event, kw_only=True, tag="certificates"):
@@ -363,6 +459,50 @@ class LogDropped(Event, kw_only=True, tag="log_dropped"):
     sink: str
     count: int
     error: str | None = None
+    # How many of `count` were routine.
+    routine: int = 0
+
+
+class LoadRow(Record, kw_only=True):
+    """What one client, method or key prefix asked of the server. A call counts once it has ended."""
+
+    name: str
+    calls: int
+    errors: int
+    # Both ways together, and then each way.
+    bytes: int
+    request_bytes: int
+    response_bytes: int
+    # The sum of the calls' durations, leaving out those that are meant to last.
+    time_s: float
+    watches: int  # open at the end
+    watches_opened: int
+    # Some of its load may have been counted under `other`, so its figures are lower bounds.
+    estimate: bool = False
+    # In a capture: how many of the calls had their method inferred.
+    calls_inferred: int = 0
+    # Of a client. `address` is that of its latest connection.
+    subject: str | None = None
+    host: str | None = None
+    user_agent: str | None = None
+    address: str | None = None
+
+
+class LoadTable(Record, kw_only=True):
+    """Heaviest first. With `other`, which holds all that has no row, it adds up to the true totals."""
+
+    rows: list[LoadRow]
+    other: LoadRow | None = None
+
+
+class Load(Event, kw_only=True, tag="load"):
+    """One listener's load from `since` until `time`."""
+
+    since: str
+    clients: LoadTable
+    methods: LoadTable
+    # Only with --key-depth or --log-keys.
+    prefixes: LoadTable | None = None
 
 
 class Stopped(Event, kw_only=True, tag="stopped"):
@@ -376,6 +516,8 @@ class Stopped(Event, kw_only=True, tag="stopped"):
     routine_goaways: int
     faults: int
     findings: list[str]
+    # What came after each listener's last `load` event.
+    load: list[Load] = []
 
 
 AnyEvent = (
@@ -394,9 +536,11 @@ AnyEvent = (
     | Rules
     | Limit
     | InspectionLost
+    | PacketsLost
     | Certificates
     | InternalError
     | LogDropped
+    | Load
     | Stopped
 )
 EVENT_TYPES: dict[str, type[Event]] = {kind.__struct_config__.tag: kind for kind in get_args(AnyEvent)}

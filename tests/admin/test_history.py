@@ -1,16 +1,20 @@
 import json
 from types import SimpleNamespace
 
+import pytest
 import trio
 import trio.testing
 
 from h2scope import events
 from h2scope.admin.renewals import KEPT, Renewals
+from h2scope.outputs import census, history
 from h2scope.outputs.history import Archive, History
+from h2scope.state.callers import caller_of
 from h2scope.state.limits import Limits
 from h2scope.state.scope import Scope
 from h2scope.systems.etcd.dialect import EtcdDialect
 from h2scope.systems.etcd.state import Cluster, KeepAliveStream, KnownLease
+from tests.support.logs import Log
 from tests.support.samples import goaway, reset
 
 BUDGET = 200_000
@@ -78,7 +82,7 @@ def test_each_renewal_is_noted_once_and_only_the_latest_are_kept():
     dialect = EtcdDialect(scope)
     cluster = dialect.clusters.by_id[1] = Cluster(1)
     lease = cluster.leases[0xAB] = KnownLease(0xAB, 1.0)
-    lease.ttl, lease.stream = 5, KeepAliveStream("etcd", 7, 3)
+    lease.ttl, lease.stream = 5, KeepAliveStream("etcd", 7, 3, caller_of("127.0.0.1:5"))
     renewals = Renewals(SimpleNamespace(scope=scope, dialects=[dialect]))
 
     def noted(after):
@@ -94,3 +98,31 @@ def test_each_renewal_is_noted_once_and_only_the_latest_are_kept():
         lease.renewed_at += 1
         renewals.sample()
     assert [renewal["number"] for renewal in noted(0)] == list(range(2, KEPT + 2))
+
+
+def test_a_rare_failure_outlives_a_flood_that_differs_only_in_its_method_or_text():
+    log = Log()
+    rare = [log.call(0, 1, "/a.B/Put", status="UNAVAILABLE")]
+    for number in range(3000):
+        event = log.call(0, 1, status="UNAVAILABLE", message="no leader" if number % 700 == 600 else f"late {number}")
+        rare += [event] * (event.message == "no leader")
+    archive = Archive(BUDGET)
+    for event in log.events:
+        archive.keep(event)
+    kept = held(archive)
+    assert len(kept) < 400 and all(event in kept for event in [*rare, log.events[2], log.events[-1]])
+
+
+@pytest.mark.parametrize("favours_recent", [False, True])
+def test_the_counts_are_whole_and_bounded_whatever_comes(monkeypatch, favours_recent):
+    for module, name in ((census, "MOST_SERIES"), (census, "MOST_OPEN"), (history, "MOST_KINDS")):
+        monkeypatch.setattr(module, name, 10)
+    archive = Archive(BUDGET, favours_recent)
+    for number in range(10_000):
+        archive.keep(reset(1, method=f"/m{number}", code=f"c{number}", conn=number), number * 7.0)
+    series = archive.census.series.values()
+    assert sum(count for one in series for _, _, count in one.cells) == 10_000
+    assert len(series) == 11 and max(len(one.cells) for one in series) <= 512
+    assert len(archive.census.open) == 10 and archive.census.is_lumped
+    first, last, _ = zip(*list(series)[-1].cells, strict=True)
+    assert (first[0], last[-1]) == (70, 69_993) and all(map(float.__lt__, last, first[1:]))

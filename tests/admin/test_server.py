@@ -59,7 +59,7 @@ def open_streams(scope, counts):
         link = scope.add_link(listener, "127.0.0.1:3", 0.0)
         for index in range(count):
             route = Route("/a.B/Odd" if index % 2 else "/a.B/Even", True)
-            link.streams[2 * index + 1] = Stream(2 * index + 1, route, route.name, 1.0)
+            link.streams[2 * index + 1] = Stream(2 * index + 1, route, route.name, link.caller, 1.0)
 
 
 async def test_beyond_loopback_the_refusal_says_how_to_set_a_token(context, port):

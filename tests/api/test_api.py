@@ -1,4 +1,6 @@
+import asyncio
 import sys
+import threading
 
 import pytest
 
@@ -15,7 +17,9 @@ from tests.support.waiting import wait_until
 
 def test_the_public_names():
     assert api.__all__ == ["ConfigError", "EventTimeout", "Proxy", "Rule", "describe"]
-    assert testing.__all__ == ["ProxyFactory", "h2scope_proxy"]
+    assert testing.__all__ == [
+        "ProxyFactory", "h2scope_proxy", "h2scope_proxy_class", "h2scope_proxy_module", "h2scope_proxy_session",
+    ]  # fmt: skip
 
 
 def test_rules_and_events_from_synchronous_code(service):
@@ -111,3 +115,56 @@ def test_completion():
     assert "_H2SCOPE_COMPLETE" in h2scope("completion", "bash", check=True).stdout
     typing = {"_H2SCOPE_COMPLETE": "bash_complete", "COMP_WORDS": "h2scope run --listen-ce", "COMP_CWORD": "2"}
     assert h2scope(env=typing).stdout.split() == ["plain,--listen-cert"]
+
+
+def test_a_shared_proxy_keeps_its_tests_apart_and_a_failure_shows_its_events(service, tmp_path):
+    (tmp_path / "test_theirs.py").write_text(f"""
+import socket
+import pytest
+
+@pytest.fixture(scope="module")
+def proxy(h2scope_proxy_module):
+    proxy = h2scope_proxy_module("{service.address}")
+    proxy.add_rule(name="for-all", match={{"method": "/no/Such"}}, do="goaway")
+    return proxy
+
+@pytest.fixture
+def cutting(proxy):
+    return proxy.add_rule(name="cut", at="connect", do="close")
+
+def test_fails(proxy, cutting):
+    socket.create_connection(("127.0.0.1", proxy.port)).recv(1)
+    assert not proxy.wait_for("connection_close")
+
+def test_starts_clean(proxy):
+    assert [rule.name for rule in proxy.rules if rule.is_armed] == ["for-all"]
+    assert not proxy.events()
+
+def test_forgotten(proxy):
+    proxy.add_rule(name="typo", match={{"method": "Put"}}, do="goaway")
+
+def test_is_not_blamed_for_it(proxy):
+    pass
+""")
+    output = programs.run(sys.executable, "-m", "pytest", "-q", tmp_path, f"--rootdir={tmp_path}", check=False).stdout
+    assert "2 failed, 2 passed" in output
+    assert "the rule 'typo' never fired (it matched 0 times): it cannot match a gRPC call" in output
+    report = output.partition("- h2scope at 127.0.0.1:")[2].partition("test_forgotten")[0]
+    assert "fault" in report.lower() and "rule cut: matched 1, fired 1" in report
+
+
+def test_a_wait_in_asyncio_lets_other_tasks_run_and_can_be_cancelled(service):
+    async def main(proxy):
+        endless = asyncio.create_task(proxy.wait_for_async("goaway", timeout=3600))
+        waiting = asyncio.create_task(proxy.wait_for_async(events.ConnectionOpen, timeout=60))
+        await asyncio.sleep(0)
+        _, writer = await asyncio.open_connection("127.0.0.1", proxy.port)
+        assert (await waiting).conn == 1
+        writer.close()
+        endless.cancel()
+        with pytest.raises(EventTimeout):
+            await proxy.wait_for_async("goaway", timeout=0.01)
+
+    with Proxy(service.address) as proxy:
+        asyncio.run(main(proxy))
+        wait_until(lambda: not any(thread.name.startswith("h2scope-wait") for thread in threading.enumerate()))

@@ -100,7 +100,10 @@ def test_a_rule_that_makes_etcd3_send_goaway_is_not_a_mesh_defect(start, watch, 
     ("server", "cause", "words"),
     [
         ("ssl_protocols TLSv1.3;", "tls-version-mismatch", "it speaks TLSv1.3"),
-        ("ssl_protocols TLSv1.2; ssl_ciphers CHACHA20;", "no-shared-cipher", "none of the client's cipher suites"),
+        pytest.param(
+            *("ssl_protocols TLSv1.2; ssl_ciphers CHACHA20;", "no-shared-cipher", "none of the client's cipher suites"),
+            marks=pytest.mark.capture_differs("needs a probe: the alert is only `handshake failure`"),
+        ),
         ("ssl_reject_handshake on;", "server-name-unknown", "asked for the name localhost"),
     ],
 )

@@ -192,6 +192,7 @@ def test_tls_toward_the_cluster(start, service, certs):
         check(start(envoy), [do.refused], expected)
 
 
+@pytest.mark.capture_differs("needs a probe: only that shows that the server behind the hop has gone")
 def test_its_answer_to_a_probe_is_not_the_servers(start, watch, etcd):
     proxy = watch(start(Envoy(etcd.address)).address)
     stream = start(EtcdClient(proxy.address)).watch("k")

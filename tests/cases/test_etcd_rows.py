@@ -9,10 +9,9 @@ import grpc
 import pytest
 
 from h2scope.systems.etcd import errors
-from tests.support import net, programs
-from tests.support.etcd import Etcd
+from tests.support import net
+from tests.support.etcd import Etcd, GrpcProxy
 from tests.support.etcd_client import COMPACT, GRANT, PUT, RANGE, REVOKE, TXN, EtcdClient
-from tests.support.process import Process
 from tests.support.scene import Scene
 from tests.support.waiting import wait_until
 from tests.support.watched import text_of
@@ -241,13 +240,7 @@ def test_empty_watch_range(member, start, watch):
 
 
 def test_grpc_proxy(member, start, refused):
-    address = net.free_address()
-    flags = [f"--endpoints={member.address}", f"--listen-addr={address}", "--max-send-bytes=9000"]
-    flags.append("--max-recv-bytes=10000")
-    hop = Process([programs.find("etcd"), "grpc-proxy", "start", *flags])
-    hop.command.append(f"--data-dir={hop.directory}")
-    hop.is_ready = lambda: net.is_listening(address)
-    start(hop)
+    address = start(GrpcProxy(member.address, "--max-send-bytes=9000", "--max-recv-bytes=10000")).address
     member.ctl("put", "large", "x" * 20_000)
     named(refused(address, RANGE, {1: "large"}), "etcd-proxy-max-recv-bytes", "--max-recv-bytes")
     named(refused(address, PUT, {1: "a", 2: "x" * 20_000}), "etcd-proxy-max-send-bytes", "--max-send-bytes")

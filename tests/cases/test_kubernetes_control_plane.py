@@ -9,13 +9,15 @@ import time
 
 import pytest
 
+from tests.etcd.conduct import CLIENT_KINDS
 from tests.support import net, programs
+from tests.support.cli import h2scope
 from tests.support.etcd import etcdctl, tls_flags
-from tests.support.etcd_client import STATUS, EtcdClient
+from tests.support.etcd_client import RANGE, STATUS, EtcdClient
 from tests.support.etcd_live import fails
 from tests.support.kubernetes import ApiServer, Pki
 from tests.support.prometheus import Prometheus
-from tests.support.waiting import wait_until
+from tests.support.waiting import repeating, wait_until
 
 CONFIG_MAPS = "/api/v1/namespaces/default/configmaps"
 QUOTA = 16_000_000
@@ -30,7 +32,7 @@ class Plane:
         files |= {"listen_cacert": pki.etcd_ca, "listen_cert": pki.etcd_server.cert, "listen_key": pki.etcd_server.key}
         listeners = [{"name": one.name, "listen": net.free_address(), "upstream": one.url} for one in self.cluster]
         (directory / "h2scope.yaml").write_text(json.dumps(files | {"listeners": listeners}, default=str))
-        self.proxy = run_proxy("--config", directory / "h2scope.yaml")
+        self.proxy = run_proxy("--config", directory / "h2scope.yaml", "--key-depth=2", "--keylog", directory / "keys")
         rules = {"rule_files": [str(programs.ROOT / "deploy/prometheus/alerts.yml")]}
         self.prometheus = start(Prometheus(self.proxy.admin, config=rules))
         self.api = start(ApiServer(pki, list(self.proxy.addresses.values()), "--etcd-compaction-interval=10s"))
@@ -90,6 +92,10 @@ class Plane:
         written = [one for one in self.proxy.events("finding") if one["kind"] != "proxy-stalled"]
         assert {one["severity"] for one in (*written, *self.findings())} <= {"info"}, self.told()
         assert not [one for one in written if one["kind"].startswith("cert-")], self.told()
+        self.assert_no_client_is_blamed()
+
+    def assert_no_client_is_blamed(self):
+        assert not [one for one in self.findings() if one["kind"] in CLIENT_KINDS], self.told()
 
 
 @pytest.fixture
@@ -170,6 +176,7 @@ def test_healthy_is_quiet_and_each_outage_pages_once(plane, tmp_path):
     plane.wait_for_work()
     plane.proxy.wait_for("finding", 90, id=lost["id"], state="resolved")
     assert plane.alerts() == [("critical", "etcd-alarm"), ("critical", "quorum-lost")], plane.told()
+    plane.assert_no_client_is_blamed()
 
 
 @pytest.mark.timeout(240)
@@ -199,3 +206,45 @@ def test_a_killed_leader_is_one_incident(plane, start):
         assert incident["id"] in (one["caused_by"], by_id.get(one["caused_by"], {}).get("caused_by")), plane.told()
     plane.assert_quiet()
     assert plane.alerts() == []
+
+
+@pytest.mark.timeout(400)
+@pytest.mark.capture_differs("needs a probe: only its health checks show that a member stands still")
+def test_a_client_that_lists_without_a_limit_is_named_and_so_is_a_member_that_pauses(plane, start):
+    def told(kind, **fields):
+        return wait_until(lambda: plane.findings(kind=kind, **fields), 90, plane.told, interval=0.5)
+
+    def top(by):
+        return json.loads(h2scope("top", "--admin", plane.proxy.admin, "--by", by, "--json").stdout)["rows"]
+
+    for number in range(10):
+        plane.api.request(CONFIG_MAPS, "POST", {"metadata": {"name": f"large-{number}"}, "data": {"x": "x" * 200_000}})
+    plane.wait_for_work()
+    plane.assert_quiet()
+    assert not plane.findings(kind="heavy-calls")
+    watched = {row["name"] for row in top("prefix") if row["watches"]}
+    assert {"/registry/pods/", "/registry/configmaps/"} <= watched and len(watched) > 30
+
+    identity, everything = plane.pki.healthcheck, {1: b"/registry/configmaps/", 2: b"/registry/configmaps0"}
+    lister = start(EtcdClient(plane.proxy.address, ca=identity.ca, identity=identity))
+    with repeating(lambda: bool(lister.call(RANGE, everything)), 0.3):
+        (heavy,) = told("heavy-calls")
+    assert "kube-etcd-healthcheck-client" in heavy["summary"]
+    assert "Range under /registry/configmaps/ with no limit again and again" in heavy["summary"]
+    lister.close()
+    assert "kube-etcd-healthcheck-client" in top("client")[0]["subject"]
+
+    # The hard case: its followers wait for it, and over TLS etcd sends no PINGs that would give it away.
+    member = plane.cluster.leader()
+
+    def pause():
+        member.pause()
+        time.sleep(0.7)  # too short for an election
+        member.resume()
+
+    with repeating(pause, 0.7):
+        (slow,) = told("slow-calls", cause="server-pauses", severity="warning")
+    # The API server picks a member for each call. If only its calls to followers met a pause, the finding is theirs.
+    _, waits, blamed = slow["summary"].rpartition("they seem to wait for")
+    assert member.address in blamed and (slow["listener"] == member.name) != bool(waits), plane.told()
+    assert "large-" not in "".join(plane.proxy.lines) and "map-" not in "".join(plane.proxy.lines)

@@ -5,12 +5,12 @@ import time
 
 import pytest
 
-from tests.support import net, programs
+from tests.support import net
+from tests.support.cli import h2scope
 from tests.support.consul import Consul
-from tests.support.etcd import Cluster, Etcd, etcdctl, etcdctl_process
+from tests.support.etcd import Cluster, Etcd, GrpcProxy, etcdctl, etcdctl_process
 from tests.support.etcd_live import alarms, finding, one_listener_a_member, probe
 from tests.support.grpc_client import Client, Duplex
-from tests.support.process import Process
 from tests.support.protobuf import encode
 from tests.support.waiting import wait_until
 
@@ -41,19 +41,23 @@ def test_the_only_upstream_is_an_error_after_the_restart_time(etcd, run_proxy):
 
 
 @pytest.mark.parametrize("version", ["", "3.5"])
+def test_a_grpc_proxy_is_not_taken_for_a_member(start, version):
+    hop = start(GrpcProxy(start(Etcd(version=version)).address, version=version))
+    told = h2scope("probe", "--cluster", hop.address, check=True).stdout
+    assert "a grpc-proxy lists itself" in told and "FAIL" not in told
+    assert probe(hop.address, "--cluster") == (0, {})
+
+
+@pytest.mark.parametrize("version", ["", "3.5"])
 def test_grpc_proxy_is_quiet_until_its_member_freezes(start, run_proxy, version):
-    member, address = start(Etcd(version=version)), net.free_address()
-    program = programs.find(f"etcd-{version}" if version else "etcd")
-    hop = Process([program, "grpc-proxy", "start", f"--endpoints={member.address}", f"--listen-addr={address}"])
-    hop.command.append(f"--data-dir={hop.directory}")
-    hop.is_ready = lambda: net.is_listening(address)
-    start(hop)
-    proxy = run_proxy("--upstream", address)
+    member = start(Etcd(version=version))
+    proxy = run_proxy("--upstream", start(GrpcProxy(member.address, version=version)).address)
     watcher = start(etcdctl_process(proxy.address, "watch", "key"))
     keepers = []
     for ttl in (9, 12, 15):
         lease = etcdctl(proxy.address, "lease", "grant", ttl).stdout.split()[1]
-        keepers.append(start(etcdctl_process(proxy.address, "lease", "keep-alive", lease)))
+        # grpc-proxy can hold even the first answer for a third of the TTL. etcdctl waits for it as long as for a dial.
+        keepers.append(start(etcdctl_process(proxy.address, "--dial-timeout=30s", "lease", "keep-alive", lease)))
         etcdctl(proxy.address, "put", "key", ttl, f"--lease={lease}")
     etcdctl(proxy.address, "compact", member.status()["header"]["revision"])
     assert "compacted" in etcdctl(proxy.address, "watch", "old", "--rev=1", check=False).stderr

@@ -269,7 +269,11 @@ def test_a_stop_without_grace(through, service):
     next(call)
     service.stop()
     fails(list, call)
-    assert found(proxy, "grpc-core-stopped-at-once", "server.stop").severity == "info"
+    proxy.wait_idle()
+    # The server's second GOAWAY races with its closing. Without that, it looks like any drain that is cut short.
+    says_so = any(goaway.debug == "Cancelling all calls" for goaway in proxy.events("goaway"))
+    cause = "grpc-core-stopped-at-once" if says_so else "restart-or-reload"
+    assert found(proxy, cause, "server.stop").severity == "info"
 
 
 def test_pings_too_often(through, service):
@@ -371,10 +375,11 @@ def test_one_worker_makes_a_queue(start, through):
     found(proxy, "grpcio-max-workers", "one at a time", "Raise max_workers")
 
 
-@pytest.mark.parametrize("requests", [[b"5"] * 6, [b"5", b"0.1", b"5", b"0.7", b"5", b"0.8"]])
-def test_slow_calls_are_no_queue(through, service, requests):
+@pytest.mark.parametrize("seconds", [b"5 5 5 5 5 5", b"5 0.1 5 0.7 5 0.8", b"0.1 0.7 0.8 5 5 5"])
+def test_slow_calls_are_no_queue(through, service, seconds):
     proxy, client = through(service.address)
-    at_once(client, requests, 1.5)
+    grpc.channel_ready_future(client.channel).result(10)  # calls that wait for a connection go out in any order
+    at_once(client, seconds.split(), 1.5)
     found(proxy, "deadline-missed", sure=False)
     assert not [one for one in proxy.findings() if one.kind == "server-queue" or "max_workers" in one.advice]
 

@@ -15,6 +15,7 @@ from tests.support.etcd_client import STATUS, EtcdClient
 from tests.support.etcd_live import finding
 from tests.support.hops import Nginx
 from tests.support.probing import outcome, probed
+from tests.support.slow_disk import etcd_with_a_slow_disk, slow_syncs
 from tests.support.waiting import wait_until
 
 AT_ONCE = "--strict-reconfig-check=false"
@@ -40,25 +41,9 @@ def test_a_learner_is_healthy_but_no_endpoint(start):
     assert outcome(probed(voter.address, "--cluster")) == (0, set(), [])
 
 
-@contextlib.contextmanager
-def slow_syncs(etcd):
-    """strace is the member's parent, so that this needs no right to trace others. It delays only files under `slow`."""
-    data, slow = etcd.directory / "data", etcd.directory / "slow"
-    data.rename(slow)
-    try:
-        yield
-    finally:
-        slow.rename(data)
-
-
 @pytest.fixture
 def traced_etcd(start):
-    etcd = Etcd("--snapshot-count=1000000")
-    files = ("wal/0000000000000000-0000000000000000.wal", "snap/db")
-    tracing = [programs.find("strace"), "-f", "-qq", "--seccomp-bpf", "-o/dev/null", "-etrace=fdatasync"]
-    tracing += ["-einject=fdatasync:delay_enter=3000000", *(f"-P{etcd.directory}/slow/member/{own}" for own in files)]
-    etcd.command = [*tracing, *etcd.command]
-    return start(etcd)
+    return start(etcd_with_a_slow_disk(3))
 
 
 def test_the_probe_names_a_slow_disk_while_it_is_slow_and_not_afterwards(traced_etcd):
@@ -75,6 +60,7 @@ def test_the_probe_names_a_slow_disk_while_it_is_slow_and_not_afterwards(traced_
     assert "at some time before it" in report["details"]["disk"]
 
 
+@pytest.mark.capture_differs("needs a probe: the disk's times are in etcd's metrics")
 def test_the_proxy_names_a_slow_disk_when_writes_time_out(traced_etcd, start, run_proxy):
     proxy = run_proxy("--upstream", traced_etcd.address)
     client, done = start(EtcdClient(proxy.address)), threading.Event()
@@ -99,6 +85,7 @@ def test_the_proxy_names_a_slow_disk_when_writes_time_out(traced_etcd, start, ru
     assert {event["target"] for event in proxy.events("probe")} == {traced_etcd.address}
 
 
+@pytest.mark.capture_differs("needs a probe: no call of a client's meets the alarm")
 def test_the_proxys_own_probe_finds_an_alarm(etcd, start, run_proxy):
     proxy, client = run_proxy("--upstream", etcd.address), start(EtcdClient(etcd.address))
     client.call("/etcdserverpb.Maintenance/Alarm", {1: 1, 2: client.call(STATUS).message(1).uint(2), 3: 1})

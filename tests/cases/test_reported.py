@@ -131,11 +131,16 @@ def test_two_unlike_servers_on_one_port(watch):
         server.start()
     try:
         proxy = watch(address)
-        for _ in range(30):
+
+        def told_after_another_client():
+            """Successes are sampled by the second, so the clients go on as real ones do."""
             with Client(proxy.address) as client:
                 for _ in range(3):
                     with contextlib.suppress(grpc.RpcError):
                         client.unary("/shop.Cart/Add")
+            return proxy.events("finding", cause="only-some-connections")
+
+        wait_until(told_after_another_client)
         proxy.expect("failing-calls", "always succeed on", "grpc.so_reuseport", cause="only-some-connections")
     finally:
         for server in servers:

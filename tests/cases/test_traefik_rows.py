@@ -88,6 +88,7 @@ def test_its_default_certificate_is_not_one_to_trust(start, watch, service):
 
 
 @pytest.mark.parametrize("version", ["", "3.5"])
+@pytest.mark.capture_differs("a gap: headers that the server refuses while they are being sent have no size")
 def test_etcds_tls_port_is_not_taken_for_it(start, watch, certs, version):
     etcd = start(Etcd(tls=certs.server, version=version))
     proxy = watch(etcd.url, cacert=certs.server.ca)

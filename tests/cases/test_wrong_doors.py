@@ -11,8 +11,10 @@ from tests.support.grpc_client import Client
 from tests.support.probing import outcome, probed
 from tests.support.watched import ends_tls, fails
 
+ANSWERED_BY_THE_PROXY = pytest.mark.capture_differs("needs a proxy: h2scope itself turns the client away")
 
-@pytest.mark.parametrize("listener", ["plain", "ends TLS"])
+
+@pytest.mark.parametrize("listener", ["plain", pytest.param("ends TLS", marks=ANSWERED_BY_THE_PROXY)])
 @pytest.mark.parametrize("upstream", ["etcd", "etcd_tls", "service"])
 def test_a_client_with_the_listener_as_its_proxy(request, watch, certs, upstream, listener):
     server = request.getfixturevalue(upstream)

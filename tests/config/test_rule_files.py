@@ -162,7 +162,7 @@ def test_the_schema_and_the_loader_agree_on_which_fault_works_when():
 
 def test_a_stored_version_1_file_opens_whole():
     rule_file = load_rules(STORED / "rules-v1.yaml")
-    assert {fault.name for rule in rule_file.rules for fault in rule.do} == set(base.FAULTS)
+    assert {fault.name for rule in rule_file.rules for fault in rule.do} == set(base.FAULTS) - {"compact"}
     first = rule_file.rules[0]
     assert (rule_file.seed, first.after.seconds, first.for_, first.skip, first.every) == (7, 1, 90, 1, 2)
     assert (first.probability, first.times, first.per, first.match.headers) == (

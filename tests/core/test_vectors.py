@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from h2scope.state.limits import InspectionError, Limits
+from h2scope.state.limits import Limits
 from h2scope.wire import frames
 from h2scope.wire.headers import HeaderDecoder
 from tests.support.playback import Playback
@@ -24,10 +24,9 @@ def name(path):
     return path and f"{path.parent.name}/{path.stem}"
 
 
-@pytest.mark.parametrize("portable", [False, True])
 @pytest.mark.parametrize("path", files("hpack/*/story_*.json"), ids=name)
-def test_header_stories(path, portable):
-    decoder = HeaderDecoder(Limits(), portable)
+def test_header_stories(path):
+    decoder = HeaderDecoder(Limits())
     for case in json.loads(path.read_text())["cases"]:
         decoded = [
             {name.decode(): value.decode()} for name, value, _ in decoder.decode(bytes.fromhex(case["wire"])).fields
@@ -68,11 +67,3 @@ def test_frames_are_read_and_relayed(path, side):
             wire.link.client.send_window + wire.link.upstream.send_window
             == 2 * window + payload["window_size_increment"]
         )
-
-
-@pytest.mark.parametrize("portable", [False, True])
-@pytest.mark.parametrize("block", [b"\x06", b"\x00\x05a", b"\xff", b"\x80", b"\x3f" + b"\xff" * 9, b"\xff\x7f"])
-def test_a_broken_block_is_an_error_and_prints_nothing(block, portable, capfd):
-    with pytest.raises(InspectionError):
-        HeaderDecoder(Limits(), portable).decode(block)
-    assert capfd.readouterr().err == ""

@@ -11,6 +11,8 @@ from tests.support import net, programs
 from tests.support.cli import RunningProxy
 from tests.support.etcd import Etcd, etcdctl, tls_flags
 
+pytestmark = pytest.mark.long
+
 KUBERNETES = programs.ROOT / "deploy/kubernetes"
 BUILDS = ["standalone", "sidecar", *sorted(f"overlays/{path.name}" for path in (KUBERNETES / "overlays").iterdir())]
 

@@ -182,6 +182,15 @@ def test_calls_that_are_just_slow_are_no_queue(ages):
     assert (finding.kind, finding.confidence) == ("failing-calls", "possible")
 
 
+@pytest.mark.parametrize(
+    ("ages", "cause"), [([0.2, 1.6, 1.8], "deadline-missed"), ([2, 2.01, 2.02], "only-beyond-open-calls")]
+)
+def test_calls_that_had_time_after_those_ahead_of_them_met_no_limit_on_open_calls(ages, cause):
+    scene = Scene()
+    finish_together(scene, ages)
+    assert {one.cause for one in scene.events("finding")} == {cause}
+
+
 def stream_until(wire, messages, gap):
     one = wire.start(FEED)
     for _ in range(messages):
@@ -369,3 +378,19 @@ def test_a_status_that_always_comes_at_one_age(slowest, cause):
             (one if status else one.answer(b"")).finish(status)
     finding = standing(scene)
     assert (finding.cause, finding.confidence) == (cause, "likely" if slowest < 1 else "possible")
+
+
+def test_a_server_that_served_an_old_connection_until_just_now_is_not_frozen():
+    scene = Scene(may_probe=False)
+    old = scene.dial()
+    call(old, True)
+    scene.wait(1.1)
+    waiting = scene.dial(settings=False)
+    for _ in range(18):
+        call(old, True)
+        scene.wait(0.1)
+    old.close("client")
+    waiting.close("client")
+    scene.wait(10)
+    assert [finding.kind for finding in scene.findings()] == ["connection-limit"]
+    assert "1 older one goes on working" in scene.findings()[0].summary

@@ -13,6 +13,8 @@ from tests.support.prometheus import Metrics
 from tests.support.waiting import wait_until
 from tests.support.watched import fails
 
+pytestmark = pytest.mark.long
+
 FAST_PINGS = [("grpc.keepalive_time_ms", 100), ("grpc.http2.max_pings_without_data", 0)]
 
 

@@ -165,6 +165,41 @@ def test_server_that_stops_after_a_round_silence_is_no_timer():
     assert (kinds(scene), scene.alarms) == (["connection-cut"], set())
 
 
+def test_the_endings_of_several_restarts_do_not_add_up_to_a_timer():
+    scene = Scene()
+    for restart in range(3):
+        wire = scene.dial()
+        call = wire.start(WATCH).ask({}).answer(b"")
+        scene.wait(3 + 17 * restart)
+        call.ask({})
+        scene.wait(7.3 - restart)
+        call.answer(b"")
+        scene.wait(1 + restart)
+        wire.send("upstream", frames.data_frame(call.id, b"", True))
+        wire.goaway("upstream", call.id)
+        wire.close("upstream")
+        scene.wait(60)
+    assert {finding.kind for finding in scene.events("finding")} == {"connection-cut"}
+
+
+@pytest.mark.parametrize("phase", [0.1, 0.7])
+def test_a_doubt_that_is_settled_late_does_not_undo_the_timer_that_the_next_call_confirmed(phase):
+    scene = Scene()
+    wire = scene.dial(settings=False)
+    wire.send("upstream", SettingsFrame(settings={5: 1 << 20, 3: 250, 6: 1048896}).serialize())
+    scene.wait(phase)
+    for _ in range(2):
+        call = wire.start(CALL).ask({}, end=True)
+        for _ in range(20):
+            call.answer(b"")
+            scene.wait(0.05)
+        call.reset("upstream", codes.INTERNAL_ERROR)
+    scene.wait(2)
+    finding = scene.finding("stream-timeout")
+    assert [one.cause for one in finding.candidates] == ["traefik-write-timeout", "stream-age-limit"]
+    assert finding.count == 2
+
+
 def test_unknown_failure_says_what_the_calls_have_in_common():
     scene = Scene()
     wire = scene.dial()

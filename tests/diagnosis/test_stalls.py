@@ -6,6 +6,7 @@ import pytest
 
 from h2scope.app.loop_health import Pulse
 from h2scope.diagnosis.facts import ProbeFacts
+from h2scope.state.observations import Stalled
 from h2scope.state.scope import Scope
 from h2scope.wire import codes
 from tests.support.cli import RunningProxy
@@ -38,6 +39,17 @@ def test_deadlines_that_pass_in_a_stall_are_not_the_servers_fault():
     assert (finding.kind, finding.severity, finding.count) == ("proxy-stalled", "warning", 3)
     assert "stood still for 6s" in finding.summary and finding.evidence[0].startswith("3 failures")
     assert not scene.diagnosis.take_wishes()
+
+
+def test_all_failures_are_told_although_they_were_read_before_the_stall_was_noticed():
+    def stall(seconds):
+        scene.now += seconds
+        scene.scope.observe(Stalled(scene.now - seconds, 1, seconds, at=scene.now + 0.01))
+
+    scene = Scene()
+    miss_deadlines(scene, stall)
+    (finding,) = scene.findings()
+    assert finding.evidence[0].startswith("3 failures") and len(finding.evidence) == 4
 
 
 @pytest.mark.scene
@@ -150,7 +162,10 @@ def test_a_stopped_proxy_before_a_healthy_etcd(start, etcd):
         proxy.resume()
     assert renewals.renew(lease) == 0
     client.put("k", "v")
-    wait_until(lambda: any("is gone" in str(found["evidence"]) for found in proxy.api("/api/findings")["findings"]))
+    wait_until(
+        lambda: any("is gone" in str(found["evidence"]) for found in proxy.api("/api/findings")["findings"]),
+        what=lambda: f"the lost lease in {proxy.events()}",
+    )
     assert proxy.stop() == 0
     assert {found["kind"] for found in proxy.findings()} == {"proxy-stalled"}
 

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from h2scope.systems.etcd.api import METHODS
-from h2scope.systems.etcd.http import route_of
+from h2scope.systems.etcd.http import route_of, v2_error
 from tests.support.etcd_client import GRANT, KEEP_ALIVE, MEMBER_LIST, RANGE, STATUS, WATCH
 from tests.support.protobuf import encode
 from tests.support.scene import CLUSTER, MEMBER, Scene, header
@@ -159,3 +159,9 @@ def test_v2_errors_are_read_without_their_keys():
     ]
     assert scene.clusters.by_id[CLUSTER].term == 4
     assert scene.finding("no-leader").severity == "error"
+
+
+@pytest.mark.parametrize(("code", "cause", "told"), [(105, "/key", " (/key)"), (101, "[a != b]", ""), (210, "%zz", "")])
+def test_a_v2_error_tells_a_key_on_request_and_a_value_never(code, cause, told):
+    error = v2_error(b'{"errorCode":%d,"message":"No","cause":"%b"}' % (code, cause.encode()))
+    assert error.describe(with_key=True) == f"errorCode {code}: No{told}"

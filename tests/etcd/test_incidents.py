@@ -70,6 +70,16 @@ class Members(Scene):
         self.scrape()
 
 
+def test_without_probes_a_restart_among_idle_clients_pages_nobody():
+    scene = Members()
+    scene.idle = set("abc")
+    scene.stop("a")
+    scene.go_on(3)
+    scene.start("a")
+    scene.go_on(60)
+    assert scene.pages == set()
+
+
 @pytest.mark.parametrize("may_probe", [False, True])
 def test_a_rolling_restart_is_quiet_and_needs_no_probe_of_the_others(may_probe):
     scene = Members(may_probe=may_probe)

@@ -52,6 +52,18 @@ def test_the_warning_comes_at_half_the_ttl_and_a_renewal_ends_it(scene, wire):
     assert scene.finding("lease-at-risk").state == "resolved"
 
 
+def test_the_warning_names_the_lease_that_is_stuck_and_not_one_that_awaits_its_turn(scene, wire):
+    wire.keep_alive(LEASE, 60).reset("upstream", 2)
+    scene.wait(22)
+    waiting = wire.keep_alive(7, 15)
+    scene.wait(5)
+    waiting.ask({1: 7})
+    scene.wait(4)
+    warning = scene.finding("lease-at-risk")
+    assert warning.severity == "warning"
+    assert warning.summary.startswith("Lease 694d77aa9e38260f runs out in")
+
+
 def test_a_lease_is_lost_only_when_etcd_says_so(scene, wire):
     renewals = wire.keep_alive(LEASE, 6)
     scene.wait(2)
@@ -172,3 +184,49 @@ def test_a_bogus_renewal_does_not_hide_a_later_risk(scene, wire):
     wire.keep_alive(LEASE, 6).renew(LEASE, 9223372036).reset("upstream", 2)
     scene.wait(4)
     assert kinds(scene) == {"lease-ttl-invalid", "lease-at-risk"}
+
+
+def lose_after_a_clean_end(scene, wire, meanwhile):
+    wire.keep_alive(LEASE, 6).finish()
+    for _ in range(7):
+        scene.wait(1)
+        meanwhile()
+    scene.dial().start(KEEP_ALIVE).renew(LEASE, 0)
+    return scene.finding("lease-lost")
+
+
+def test_a_lost_lease_says_that_its_client_stopped_trying(scene, wire):
+    lost = lose_after_a_clean_end(scene, wire, lambda: None)
+    assert lost.cause == "lease-client-stopped"
+    assert lost.summary.endswith("and its client stopped trying.")
+    assert "the client stopped trying: it made no try here in the 6s that followed" in lost.evidence
+
+
+def test_a_rule_only_exposes_a_client_that_stops_trying(scene, wire):
+    wire.keep_alive(LEASE, 6)
+    scene.arm({"match": {"method": KEEP_ALIVE}, "at": "now", "times": 1, "do": {"status": {"code": "OK"}}})
+    scene.wait(7)
+    wire.start(KEEP_ALIVE).renew(LEASE, 0)
+    lost = scene.finding("lease-lost")
+    assert (lost.cause, lost.injected) == ("lease-client-stopped", True)
+    assert "Remove the rule" not in lost.advice
+
+
+TRIES = {
+    "a renewal": lambda scene, wire: wire.start(KEEP_ALIVE).ask({1: LEASE}).finish(14, "etcdserver: no leader"),
+    "a stream that is refused at once": lambda scene, wire: wire.start(KEEP_ALIVE).finish(14, "etcdserver: no leader"),
+    "a connection": lambda scene, wire: scene.connect(error="Connection refused"),
+}
+
+
+@pytest.mark.parametrize("how", TRIES)
+def test_a_lost_lease_says_that_its_client_went_on_trying(scene, wire, how):
+    lost = lose_after_a_clean_end(scene, wire, lambda: TRIES[how](scene, wire))
+    assert lost.cause == "lease-lost"
+    assert "the client went on trying: its last try in time was 2s ago" in lost.evidence
+
+
+def test_a_lost_lease_says_that_its_client_tried_only_at_first(scene, wire):
+    tries = [TRIES["a renewal"]]
+    lost = lose_after_a_clean_end(scene, wire, lambda: tries and tries.pop()(scene, wire))
+    assert "the client tried again at first, and then not for 5s" in lost.evidence

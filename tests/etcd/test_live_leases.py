@@ -13,6 +13,8 @@ from tests.support.etcd_live import alarms, fails, finding, one_listener_a_membe
 from tests.support.protobuf import Message, encode
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.long
+
 BOGUS_TTL = 9223372036
 
 

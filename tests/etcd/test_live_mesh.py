@@ -7,6 +7,8 @@ from tests.support.etcd_live import alarms, finding
 from tests.support.node import election
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.long
+
 TTL = 6
 
 

@@ -8,11 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pytest
 
+from h2scope.config.rules import SCENARIOS
 from tests.support import net
 from tests.support.etcd import DEFAULT_VERSION, Cluster, Etcd, etcdctl, etcdctl_process
 from tests.support.etcd_client import STATUS, EtcdClient
 from tests.support.etcd_live import alarms, fails, finding, one_listener_a_member, probe, wait_for_no_leader, words
 from tests.support.waiting import wait_until
+
+pytestmark = pytest.mark.long
 
 SERVER_KINDS = {"upstream-hung", "upstream-frozen", "no-leader"}
 NEEDS_LEADER = [("hasleader", "true")]
@@ -152,14 +155,18 @@ def test_members_that_were_never_removed_cost_the_quorum(start, run_proxy, tmp_p
     by_grpc.wait_for("finding", kind="no-leader", state="resolved")
 
 
-def test_the_scenario_takes_the_leader_from_a_healthy_member(start, run_proxy):
+def test_the_scenario_takes_the_leader_from_a_healthy_member(start, run_proxy, tmp_path):
     etcd = start(Etcd("--enable-v2"))
-    proxy = run_proxy("--upstream", etcd.address, "--rules", "stale-members")
+    (hurried := tmp_path / "hurried.yaml").write_text(
+        (SCENARIOS / "stale-members.yaml").read_text().replace("7s", "70ms")
+    )
+    proxy = run_proxy("--upstream", etcd.address, "--rules", hurried)
     client = start(EtcdClient(proxy.address))
-    error = fails(client.put, "key", "value")
+    error = fails(client.put, "key", "value", metadata=[("hasleader", "true")])
     assert (error.code(), error.details()) == (grpc.StatusCode.UNAVAILABLE, "etcdserver: no leader")
     assert client.call(STATUS).uint(4) == 0
-    answer = net.request(proxy.address, "/v2/keys/key")
+    assert net.request(proxy.address, "/v2/keys/").status == 200
+    answer = net.request(proxy.address, "/v2/keys/key?quorum=true")
     assert (answer.status, '"errorCode":300' in answer.text) == (500, True)
     proxy.wait_for("call", http_status=500)
     assert alarms(proxy) == {"no-leader"}

@@ -321,3 +321,14 @@ def test_a_member_that_has_a_listener_is_left_to_the_clusters_incident(has_liste
     probe = facts(members=[listed(1), listed(2), listed(3, None if has_listener else REFUSED)])
     known = {3: Presence("unreachable", "listener c cannot connect to it")} if has_listener else {}
     assert [verdict.kind.name for verdict in judge_etcd(probe, known)] == ["stale-members"] * (not has_listener)
+
+
+def test_without_probes_a_frozen_server_is_not_also_hung_for_clients_that_send_no_pings():
+    scene = Scene(may_probe=False)
+    pinging, plain = scene.dial(), scene.dial()
+    scene.wait(1)
+    pinging.ping(answered=False)
+    scene.wait(4)
+    for _ in range(3):
+        plain.give_up(PUT, timeout=5)
+    assert scene.alarms & SERVER_KINDS == {"upstream-frozen"}

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from h2scope import events
-from h2scope.explain import calls, digest, milestones, witnesses
+from h2scope.explain import calls, digest, findings, milestones, witnesses
 from h2scope.explain.logs import LogStats, read_events
 from h2scope.explain.reading import Reading
 from h2scope.explain.render import Renderer
@@ -177,7 +177,7 @@ def test_no_values_in_a_log_make_it_raise(tmp_path, seed):
         paths[-1].write_text("\n".join(lines))
     selection = Selection()
     account, proxies = Reading(on_entry=selection.add).account_of([str(path) for path in paths])
-    selection.write_report(str(tmp_path / "report.html"), account, proxies)
+    assert selection.html(account, proxies).endswith(b"</html>\n")
     assert sum(source.events + source.unreadable_lines for source in account.inputs) > 0
     assert "\0" not in text_of(account)
 
@@ -185,7 +185,8 @@ def test_no_values_in_a_log_make_it_raise(tmp_path, seed):
 def test_endless_variety_takes_bounded_memory(tmp_path, monkeypatch):
     bounds = {
         calls: ["MOST_NAMES"],
-        digest: ["MOST_FINDINGS", "MOST_FAILURE_GROUPS", "MOST_MILESTONES"],
+        findings: ["MOST_FINDINGS"],
+        digest: ["MOST_FAILURE_GROUPS", "MOST_MILESTONES"],
         witnesses: ["MOST_WITNESSES", "MOST_VANTAGES"],
     }
     for module, names in bounds.items():
@@ -213,12 +214,11 @@ def test_endless_variety_takes_bounded_memory(tmp_path, monkeypatch):
 def test_a_report_keeps_the_start_of_an_incident_in_a_flood(tmp_path):
     log = Log()
     log.reset(1, 2, "STREAM_CLOSED", message="the first sign")
-    for number in range(2000):
+    for number in range(4000):
         log.reset(3 + number / 1000, 4 + number / 1000, method=RANGE)
     selection = Selection()
     account, proxies = Reading(on_entry=selection.add).account_of([log.write(tmp_path / "log")])
-    selection.write_report(str(tmp_path / "report.html"), account, proxies)
-    page = (tmp_path / "report.html").read_text()
+    page = selection.html(account, proxies).decode()
     assert "the first sign" in page and "The timeline leaves out" in page
 
 
@@ -228,8 +228,8 @@ def test_the_exit_status_follows_the_worst_finding(tmp_path):
     assert h2scope("explain", calm.write(tmp_path / "calm")).returncode == 0
     done = h2scope("explain", "--json", "--html", tmp_path / "r.html", incident().write(tmp_path / "log"))
     assert (done.returncode, done.stderr) == (1, "")
-    findings = [events.decode(json.dumps(finding)) for finding in json.loads(done.stdout)["findings"]]
-    assert [finding.id for finding in findings] == ["blip", "drop", "lost", "pings"]
+    told = [events.decode(json.dumps(finding)) for finding in json.loads(done.stdout)["findings"]]
+    assert [finding.id for finding in told] == ["drop", "lost", "pings", "blip"]
     assert "About lease-lost." in (tmp_path / "r.html").read_text()
 
 
@@ -360,3 +360,32 @@ def test_a_log_that_may_have_had_clients_does_not(account_of, case):
     else:
         log.add(1, events.LogDropped(sink="file", count=4))
     assert "No client" not in text_of(account_of(log))
+
+
+def test_long_findings_are_bounded_by_their_size(account_of, monkeypatch):
+    monkeypatch.setattr(findings, "MOST_FINDING_BYTES", 100_000)
+    log = Log()
+    for size in (1, 1000):
+        for number in range(50):
+            log.finding(size + number, f"f{number}", "stream-timeout", count=size, evidence=["x" * size] * 20)
+    account = account_of(log)
+    assert [finding.count for finding in account.findings] == [1000] * 50
+    assert sum(len(events.encode(finding)) for finding in account.findings) < 130_000
+
+
+def test_a_rare_error_text_is_told_apart_from_a_flood(account_of):
+    log = Log()
+    for number in range(50):
+        log.call(number, number + 1, status="UNAVAILABLE", message="no leader" if number == 20 else f"late {number}")
+    text = text_of(account_of(log))
+    assert '49 of them said something like "late 0"' in text and '1 of them said something like "no leader"' in text
+
+
+def test_many_findings_share_the_room_for_their_calls(account_of, monkeypatch):
+    monkeypatch.setattr(findings, "OCCURRENCES_IN_ALL", 40)
+    log = Log()
+    for conn in range(1, 31):
+        for number in range(10):
+            log.finding(conn, f"f{number}", "stream-timeout", count=conn).conn = conn
+    named = [[one.conn for one in finding.occurrences] for finding in account_of(log).findings]
+    assert named == [[1, 2, 29, 30]] * 10

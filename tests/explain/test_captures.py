@@ -8,16 +8,24 @@ from functools import partial
 
 import pytest
 
+from h2scope.capture.clock import CaptureClock
 from h2scope.config.errors import ConfigError
-from h2scope.explain.capture import replay
+from h2scope.connection.observer import Rounds
+from h2scope.events import timestamp
+from h2scope.explain import memory, replay
 from h2scope.explain.reading import Reading
 from h2scope.explain.render import Renderer
+from h2scope.explain.sources import Source
+from h2scope.outputs.phrases import phrase_of
+from h2scope.rules.from_events import rule_text
 from h2scope.wire import frames
+from h2scope.wire.headers import literal_block
 from tests.support import recordings
 from tests.support.logs import START
-from tests.support.pcap import ACK, LINKS, RST, SYN, V4, V6, Tcp, in_order_of_arrival, pcap, pcapng, segments
+from tests.support.pcap import ACK, FIN, LINKS, RST, SYN, V4, V6, Tcp, in_order_of_arrival, pcap, pcapng, segments
 from tests.support.playback import Playback
 from tests.support.recordings import Step
+from tests.support.strict_peer import request_headers
 
 STEPS = recordings.load("mesh/defect-front").steps
 WHOLE = segments(STEPS)
@@ -82,6 +90,7 @@ def test_a_capture_gives_the_events_and_findings_of_a_proxy(read, name):
     proxy.play(steps)
     for wire in proxy.wires:
         wire.connection.abandon(proxy.now)
+    proxy.scope.log_load(proxy.now, {})
     proxy.settle()
     account, found = read(pcap(segments(steps, size=60_000)))
 
@@ -146,22 +155,44 @@ def test_a_segment_that_the_network_lost_is_awaited(read):
 BACK = segments(recordings.load("mesh/defect-back").steps)
 
 
-def test_a_gap_hides_calls_but_not_the_resets_after_it(read):
+def test_a_gap_is_said_and_hides_none_of_the_resets_after_it(read):
     missed = next(index for index, segment in enumerate(BACK) if segment.time > 3 and segment.data)
     account, found = read(pcap(BACK[:missed] + BACK[missed + 1 :]))
-    assert frames_of(found) == frames_of(read(pcap(BACK))[1])
-    assert {event.method for event in found if event.event == "rst_stream" and event.stream > 15} == {None}
+    whole, all_found = read(pcap(BACK))
+    assert frames_of(found) == frames_of(all_found)
+    methods = [[event.method for event in own if event.event == "rst_stream"] for own in (found, all_found)]
+    assert all(method in (true, None) for method, true in zip(*methods, strict=True))
+    assert methods[0][-1] == methods[1][-1]
+    lost = [(event.from_, event.bytes) for event in found if event.event == "packets_lost"]
+    assert lost == [(BACK[missed].side, len(BACK[missed].data))]
     assert any("1 of 1 connection had a gap" in note for note in account.notes)
-    assert kinds(account) <= {"not-inspected"}
+    assert kinds(account) <= kinds(whole)
 
 
-def test_a_start_in_mid_connection_still_lists_the_resets(read):
+def test_a_start_in_mid_connection_is_said_and_hides_no_reset(read):
     account, found = read(pcap([segment for segment in BACK if segment.time > 1.9]))
-    assert frames_of(found) == frames_of(read(pcap(BACK))[1])
-    assert found[0].upstream == "10.0.0.2:2379"
-    assert not [event for event in found if event.event == "call"]
-    assert any("start in mid-connection hides" in note for note in account.notes)
-    assert kinds(account) <= {"not-inspected"}
+    whole, all_found = read(pcap(BACK))
+    assert frames_of(found) == frames_of(all_found)
+    assert (found[0].upstream, found[0].joined_late) == ("10.0.0.2:2379", True)
+    assert any("1 of 1 connection began before the capture did, so" in note for note in account.notes)
+    assert kinds(account) <= kinds(whole)
+
+
+@pytest.mark.parametrize("ending", [FIN, RST])
+@pytest.mark.parametrize("sent", [b"", frames.data_frame(9, bytes(40), True)], ids=["silent", "a request"])
+def test_a_connection_that_began_earlier_has_no_opening_and_no_age(read, ending, sent):
+    packets = [
+        Tcp(1, "client", 40000, 2379, 100, 500, ACK, sent),
+        Tcp(1.001, "upstream", 40000, 2379, 500, 100 + len(sent), ACK | ending),
+        Tcp(1.002, "client", 40000, 2379, 100 + len(sent), 501, ACK | FIN),
+    ]
+    account, found = read(pcap(packets))
+    assert [finding.kind for finding in account.findings] == ["connection-cut"] * bool(sent)
+    assert any("nothing that could be recognised" in note for note in account.notes) is not bool(sent)
+    (close,) = (event for event in found if event.event == "connection_close")
+    assert (close.joined_late, close.age_s, close.streams_cut_count, rule_text(close)) == (True, 0, bool(sent), None)
+    assert close.routine is (ending == FIN and not sent)
+    assert "after" not in phrase_of(close).text
 
 
 @pytest.mark.parametrize("name", ["mesh/fixed-back", "mesh/fixed-front"])
@@ -307,3 +338,65 @@ def test_floods_take_bounded_memory(tmp_path, monkeypatch, flood):
         tracemalloc.stop()
     assert account.inputs[0].packets == 4000
     assert peak < 3 << 20
+
+
+def open_calls(count, then=b""):
+    block = literal_block([(name.encode(), value.encode(), False) for name, value in request_headers("/a.B/C")])
+    opening = frames.PREFACE + frames.settings({}) + frames.header_frames(1, block, False, 16_384)
+    sent = (("client", opening), ("upstream", frames.settings({})), ("client", then))
+    return segments([Step(0, conn, side, data, None) for conn in range(count) for side, data in sent], size=60_000)
+
+
+@pytest.mark.parametrize("time", [-1e9, -30, 600, 1e9])
+def test_one_damaged_time_changes_nothing(read, time):
+    account, found = read(pcap([replace(one, time=time) if one is WHOLE[60] else one for one in WHOLE]))
+    assert story(account, found) == story(*read(pcap(WHOLE)))
+    assert found[-1].time == read(pcap(WHOLE))[1][-1].time
+    assert any("time of 1 packet for damaged" in note for note in account.notes)
+
+
+@pytest.mark.parametrize(
+    "time", [lambda n: 2 * n, lambda n: n // 2 % 2 * 2e6, lambda n: n // 2 % 2 * 2e9], ids=["slow", "weeks", "decades"]
+)
+def test_work_grows_with_the_packets_and_not_with_the_time_that_they_span(read, monkeypatch, time):
+    rounds, make = [], Rounds.make
+    monkeypatch.setattr(Rounds, "make", lambda self, now: rounds.append(now) or make(self, now))
+    monkeypatch.setattr(replay, "FIRST_CREDIT", 0)
+    tcp = open_calls(100) + [Tcp(time(number), "client", 5, 6, 0, 0, ACK) for number in range(2000)]
+    account, _ = read(pcap(tcp + [replace(one, time=tcp[-1].time, flags=RST) for one in tcp[3:500:5]]))
+    assert 0 < len(rounds) * 100 < 2 * len(tcp)
+    assert account.failed_calls + account.routine["cancelled call"] == 100
+
+
+def test_a_clock_that_jumps_for_ever_stays_within_the_calendar():
+    clock = CaptureClock()
+    for number in range(100_000):
+        clock.move_to(number % 2 * 2e6)
+    assert timestamp(1000 + clock.offset) > "1900"
+
+
+def test_the_busiest_connections_are_let_go_when_memory_runs_short(read, monkeypatch):
+    sizes = iter([0, 1 << 30])
+    monkeypatch.setattr(memory, "_resident_bytes", lambda: next(sizes, 0))
+    busy = [replace(one, client_port=999, time=1) for one in open_calls(1, frames.data_frame(1, bytes(50_000), False))]
+    account, found = read(pcap(sorted(WHOLE + busy, key=lambda one: one.time)))
+    assert any("the busiest connections (1) were not followed" in note for note in account.notes)
+    assert [frame[1:] for frame in frames_of(found)] == [frame[1:] for frame in frames_of(read(pcap(WHOLE))[1])]
+
+
+def test_what_waited_behind_a_gap_is_given_out_bit_by_bit(tmp_path):
+    *start, _, rest = segments(
+        [Step(0, 1, "client", data, None) for data in (frames.PREFACE, b"lost", frames.rst_stream(1, 8) * 4500)],
+        size=60_000,
+    )
+    (path := tmp_path / "gap.pcap").write_bytes(pcap([*start, rest]))
+    tracemalloc.start()
+    try:
+        resets = sum(
+            entry.event.event == "rst_stream"
+            for entry in replay.Replay(Source(str(path)), (), False, memory.MemoryGauge())
+        )
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert resets == 4500 and peak < 1 << 20

@@ -17,6 +17,8 @@ from tests.support.etcd_client import RANGE, WATCH, EtcdClient
 from tests.support.hops import HAProxy, Nghttpx, Nginx
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.long
+
 HOPS = {
     "nginx": lambda upstream: Nginx(upstream, location="grpc_read_timeout 1s;"),
     "haproxy": lambda upstream: HAProxy(upstream, settings="timeout server 1s"),

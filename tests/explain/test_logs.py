@@ -6,7 +6,7 @@ import pytest
 
 from h2scope import events
 from h2scope.config.errors import ConfigError
-from h2scope.explain import sources
+from h2scope.explain import memory, sources
 from h2scope.explain.logs import LONGEST_LINE, LogStats, read_events
 from tests.support.logs import Log
 
@@ -145,3 +145,21 @@ def test_damage_never_raises(read, form):
         found, stats = read(bytes(content))
         assert stats.events == len(found) <= len(EVENTS)
         assert all(events.decode(events.encode(event)) == event for event in found)
+
+
+def test_lines_that_cannot_hold_an_event_are_counted_without_being_parsed(read, monkeypatch):
+    tried, decode = [], events.decode
+    monkeypatch.setattr(sources, "CHUNK_SIZE", 4096)
+    monkeypatch.setattr(events, "decode", lambda line: tried.append(line) or decode(line))
+    found, stats = read(gzip.compress(b"\n" * 500_000 + b"x\n\n" * 500_000 + PLAIN))
+    assert (found, stats.unreadable, stats.first_unreadable_line) == (EVENTS, 500_000, 500_001)
+    assert len(tried) < 10_000
+
+
+def test_the_memory_mark_falls_again_when_memory_is_given_back(monkeypatch):
+    sizes = iter([0, 1 << 30, 0, 1 << 29])
+    monkeypatch.setattr(memory, "_resident_bytes", lambda: next(sizes))
+    gauge = memory.MemoryGauge()
+    assert gauge.is_over()
+    gauge.relieved()
+    assert gauge.is_over()

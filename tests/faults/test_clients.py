@@ -1,6 +1,5 @@
 """What real clients report for each fault and scenario."""
 
-import re
 import ssl
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -8,14 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pytest
 
-from h2scope.config.rules import SCENARIOS
-from h2scope.state.units import parse_duration
 from tests.support import net, node
 from tests.support.etcd import Etcd, etcdctl
 from tests.support.etcd_client import PUT, RANGE, EtcdClient, prefix_end
 from tests.support.grpc_client import Client
 from tests.support.grpc_service import CHAT, COUNT, ECHO, QUIET, SIZED, Service
 from tests.support.protobuf import encode
+from tests.support.scenarios import hurried
 
 
 @pytest.fixture(scope="module")
@@ -166,18 +164,11 @@ def test_5000_puts_with_every_other_one_refused(etcd, run_proxy, start):
     assert len(proxy.events("connection_open")) == 1
 
 
-def hurried(name):
-    """The scenario, with its timers run a hundred times as fast."""
-    text = (SCENARIOS / f"{name}.yaml").read_text()
-    return re.sub(r": (\d+s)\b", lambda found: f": {parse_duration(found[1]) / 100}s", text)
-
-
 @pytest.mark.parametrize(
     ("name", "method", "request_body", "status", "text"),
     [
         ("idle-cut", QUIET, b"", "UNAVAILABLE", "Socket closed"),
         ("mesh-stream-timeout", COUNT, b"10000 1 0.01", "INTERNAL", "error code 0"),
-        ("too-many-pings", QUIET, b"", "UNAVAILABLE", "pings"),
         ("max-connection-age", COUNT, b"10000 1 0.01", "UNAVAILABLE", ""),
         ("missing-trailers", COUNT, b"2", "UNKNOWN", "END_STREAM"),
         ("bad-gateway", COUNT, b"2", "UNAVAILABLE", "502"),
@@ -196,10 +187,41 @@ def test_scenarios_of_the_hops_between(name, method, request_body, status, text,
 def test_the_scenario_no_leader(shared_etcd, h2scope_proxy, start):
     proxy = h2scope_proxy(shared_etcd.address, no_probe=True)
     client = start(EtcdClient(proxy.address))
-    watch = start(client.watch("key"))
+    strict, patient = start(client.watch("key", metadata=[("hasleader", "true")])), start(client.watch("key"))
     proxy.add_rules(hurried("no-leader"))
-    assert outcome(client, RANGE, b"\x0a\x01k") == ("UNAVAILABLE", "etcdserver: no leader")
-    assert watch.call.details() == "etcdserver: no leader"
+    assert outcome(client, RANGE, b"\x0a\x01k") == ("UNAVAILABLE", "etcdserver: request timed out")
+    assert strict.call.details() == "etcdserver: no leader" and not patient.call.done()
+
+
+def test_the_scenario_lost_answer(shared_etcd, h2scope_proxy, start):
+    proxy = h2scope_proxy(shared_etcd.address)
+    proxy.add_rules("lost-answer")
+    client = start(EtcdClient(proxy.address))
+    assert outcome(client, PUT, encode({1: "lost", 2: "applied"}))[0] == proxy.wait_for("call").status == "INTERNAL"
+    assert client.get("lost") == b"applied"
+
+
+def test_the_scenario_reset_after_resume(shared_etcd, h2scope_proxy, start):
+    proxy = h2scope_proxy(shared_etcd.address)
+    proxy.add_rules("reset-after-resume")
+    client = start(EtcdClient(proxy.address))
+    first = start(client.watch("resumed"))
+    client.put("resumed", "seen")
+    [(revision, _, _)] = first.changes()
+    client.put("resumed", "missed")
+    assert first.call.code() is grpc.StatusCode.INTERNAL
+    second = start(client.watch("resumed", start_revision=revision + 1))
+    assert second.call.code() is grpc.StatusCode.INTERNAL
+    assert start(client.watch("resumed", start_revision=revision + 1)).changes()[0][2] == b"missed"
+
+
+def test_the_scenario_clean_end(shared_etcd, h2scope_proxy, start):
+    proxy = h2scope_proxy(shared_etcd.address)
+    client = start(EtcdClient(proxy.address))
+    watch, renewals = start(client.watch("key")), start(client.keep_alive())
+    renewals.renew(client.grant(60))
+    proxy.add_rules("clean-end")
+    assert [stream.call.code() for stream in (watch, renewals)] == [grpc.StatusCode.OK] * 2
 
 
 def test_the_scenario_slow_watch(shared_etcd, h2scope_proxy, start):

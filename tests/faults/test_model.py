@@ -14,6 +14,7 @@ SEEDS = range(int(os.environ.get("MODEL_SEEDS", 120)))
 METHODS = ["/test.S/A", "/test.S/B", "/etcdserverpb.KV/Put", "/test.S/Untouched"]
 STREAM_MOMENTS = ["request", "response", "trailers", "now", {"age": "30ms"}, {"idle": "10ms"}]
 MESSAGE_MOMENTS = ["request_message", "response_message"]
+STATUSES = {"0": "OK", "14": "UNAVAILABLE"}
 HARMLESS = {"delay", "stall", "throttle", "fragment", "blackhole", "ping", "settings", "goaway"}
 
 
@@ -166,6 +167,9 @@ def test_faults_harm_only_what_they_name(seed):
             assert stream.dead or stream.ended, "the client still waits"
             assert served.dead or (served.ended and served.sent_end), "the server's stream was left open"
     assert not traffic.talk.wire.link.streams
+    for call in playback.events("call", ended="trailers"):
+        stream = client.streams[call.stream]
+        assert (call.status, call.response.bytes) == (STATUSES[stream.header("grpc-status")], len(stream.body))
     if not closed:
         assert (client.send_window, server.send_window) == (server.receive_window, client.receive_window)
         assert not any(peer.unacknowledged or peer.pings_out for peer in (client, server))

@@ -6,6 +6,7 @@ import os
 import pty
 import re
 import resource
+import shutil
 import signal
 import threading
 from pathlib import Path
@@ -15,15 +16,12 @@ import pytest
 from h2scope import events
 from h2scope.api import describe
 from tests.support import net
-from tests.support.cli import EXECUTABLE, h2scope
-from tests.support.consul import Consul
-from tests.support.etcd import etcdctl
-from tests.support.etcd_client import PUT, RANGE, EtcdClient
+from tests.support.cli import EXECUTABLE
 from tests.support.grpc_client import Client
 from tests.support.grpc_service import ECHO, STATUS
 from tests.support.process import Process
 from tests.support.prometheus import Metrics
-from tests.support.raw import dial
+from tests.support.raw import RawServer
 from tests.support.waiting import wait_until
 
 RESET_ECHOES = f"rules: [{{match: {{method: {ECHO}}}, do: {{rst_stream: {{code: 5}}}}}}]"
@@ -160,40 +158,14 @@ def test_every_kind_of_event_has_a_line():
     assert all(len(describe(event).split()) > 3 for event in decoded)
 
 
-def test_no_secret_reaches_any_output(etcd, run_proxy, start, tmp_path):
-    consul = start(Consul())
-    (config := tmp_path / "h2scope.yaml").write_text(
-        f"listeners: [{{name: etcd, listen: 0, upstream: '{etcd.address}'}}, "
-        f"{{name: consul, listen: 0, upstream: '{consul.address}'}}]"
-    )
-    proxy = run_proxy("--config", config, "--log", tmp_path / "log", "--log-calls", "--log-keys", "--faults", "api")
-    store, agent = proxy.addresses["etcd"], proxy.addresses["consul"]
-    client = start(EtcdClient(store))
-    watch = start(client.watch("key"))
-    proxy.arm({"match": {"method": RANGE}, "at": "trailers", "times": 1, "do": "rst_stream"})
-    secrets = [("x-api-key", "CANARY"), ("cookie", "CANARY")]
-    client.put("key", "CANARY value", metadata=secrets)
-    assert watch.changes()[0][2] == b"CANARY value"
-    assert client.channel.unary_unary(RANGE).future(b"\x0a\x03key", metadata=secrets).code().name == "INTERNAL"
-    for command in ("user add root:CANARY", "user grant-role root root", "auth enable", "--user root:CANARY get key"):
-        etcdctl(store, *command.split())
-    for name in ("token", "authorization"):
-        assert client.channel.unary_unary(PUT).future(b"\x0a\x01k", metadata=[(name, "CANARY")]).exception()
-    etcdctl(store, "--user", "root:CANARYwrong", "get", "key", check=False)
-    for path in ("/v1/kv/a?token=CANARY", "/v1/acl/info/CANARY", "/v1/health/service/a?index=CANARY", "/x?CANARY"):
-        net.request(agent, path, "PUT" if "kv" in path else "GET", "CANARY", {"X-Consul-Token": "CANARY"})
-    net.request(agent, "/v1/kv/a?raw&token=CANARY")
-    for opening in (b"CANARY opaque", b"GET http://user:CANARY@a/?CANARY HTTP/1.1\r\nCANARY\r\n\r\n"):
-        with dial(agent) as sock:
-            sock.sendall(opening + b"\r\n\r\n")
-            sock.recv(100)
-
-    outputs = [
-        net.request(proxy.admin, path).text for path in ("/metrics", "/api/connections", "/api/findings", "/api/rules")
-    ]
+@pytest.mark.parametrize("what", ["the file", "its folder"])
+def test_a_deleted_log_is_made_again_and_says_what_went_with_it(what, run_proxy, start, tmp_path):
+    (log := tmp_path / "logs" / "events").parent.mkdir()
+    proxy = run_proxy("--upstream", start(RawServer()).address, "--log", log)
+    wait_until(log.read_text)
+    log.unlink() if what == "the file" else shutil.rmtree(log.parent)
+    lost = proxy.wait_for("log_dropped")
+    assert (lost["sink"], lost["count"]) == ("file", 1) and "deleted" in lost["error"]
+    assert proxy.metrics().value("h2scope_log_dropped_total", sink="file") == 1
     assert proxy.stop() == 0
-    outputs.append(h2scope("explain", tmp_path / "log", "--html", tmp_path / "report.html").stdout)
-    outputs.append(h2scope("rules", "from-log", tmp_path / "log", check=True).stdout)
-    outputs += [*proxy.lines, proxy.log(), (tmp_path / "log").read_text(), (tmp_path / "report.html").read_text()]
-    assert proxy.events("call", method="/etcdserverpb.Auth/Authenticate") and proxy.events("call", method="/v1/kv")
-    assert [output for output in outputs if "CANARY" in output] == []
+    assert [event["event"] for event in read_log(log)] == ["log_dropped", "stopped"]

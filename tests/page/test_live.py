@@ -6,10 +6,11 @@ import grpc
 import pytest
 from playwright.sync_api import expect
 
+from h2scope.diagnosis.facts import PROBE_AGENT
 from h2scope.wire import codes
 from tests.support import etcd_client, net
 from tests.support.etcd_client import EtcdClient
-from tests.support.page_traffic import PUT, RANGE, WATCH, Stage
+from tests.support.page_traffic import PUT, RANGE, WATCH, Stage, headers
 from tests.support.waiting import wait_until
 
 
@@ -38,13 +39,74 @@ def test_it_keeps_its_picture_when_the_proxy_goes_and_starts_afresh_when_it_retu
     stage.play_incident()
     page = visit(stage.url)
     expect(page.locator(".row.stream")).to_have_count(4)
+    page.set_viewport_size({"width": 1280, "height": 500})
+    page.locator("#legend").scroll_into_view_if_needed()
     stage.proxy.kill()
     expect(page.locator("#banner")).to_contain_text("does not answer")
+    expect(page.locator("#banner")).to_be_in_viewport()
+    expect(page.locator(".row.stream", has_text="Range").locator(".outcome")).to_contain_text("was open")
+    page.evaluate("getSelection().selectAllChildren(document.querySelector('.summary'))")
     expect(page.locator(".row.stream")).to_have_count(4)
     stage.proxy.restart()
     expect(page.locator("#findings")).to_contain_text("No traffic yet")
     expect(page.locator(".row.stream")).to_have_count(0)
-    expect(page.locator("#banner")).to_be_hidden()
+    expect(page.locator("#state")).to_have_text("live, restarted")
+    expect(page.locator("#banner")).to_contain_text("The proxy restarted at")
+
+
+def test_another_proxys_probe_raises_no_finding(start):
+    stage = start(Stage())
+    ends = stage.connect()
+    for stream, agent in ((1, PROBE_AGENT), (3, "grpc-go/1.60.0")):
+        fields = {":method": "POST", ":scheme": "http", ":path": PUT, "content-type": "application/grpc"}
+        ends.send(headers(stream, fields | {"user-agent": agent}, end=True))
+        ends.answer(stream)
+        ends.finish(stream, codes.UNIMPLEMENTED)
+        stage.proxy.wait_for("call", stream=stream)
+    finding = stage.proxy.wait_for("finding", kind="failing-calls")
+    assert (finding["stream"], finding["count"]) == (3, 1)
+    assert stage.proxy.api("/api/view")["all_failed_calls"] == 1
+
+
+def test_a_card_is_updated_around_the_text_that_is_selected(start, visit):
+    stage = start(Stage())
+    ends = stage.connect()
+    ends.reset(ends.call(WATCH), codes.INTERNAL_ERROR)
+    page = visit(stage.url)
+    page.locator(".finding .kind").evaluate("(node) => getSelection().selectAllChildren(node)")
+    ends.reset(ends.call(WATCH), codes.INTERNAL_ERROR)
+    expect(page.locator(".finding .when")).to_contain_text("2 times")
+    assert page.evaluate("String(getSelection())") == "failing-calls"
+
+
+def test_a_paused_page_says_that_another_filter_lacks_open_streams(start, visit):
+    stage = start(Stage())
+    ends = stage.connect()
+    ends.call(WATCH, 3), ends.call(RANGE)
+    page = visit(stage.url)
+    expect(page.locator("#shown")).to_have_text("1 connection · 4 streams")
+    page.get_by_role("button", name="Pause").click()
+    expect(page.locator("#banner")).to_contain_text("Updates are held")
+    page.get_by_label("Method").fill("watch")
+    expect(page.locator("#shown")).to_have_text("1 connection · 3 streams")
+    expect(page.locator("#caveats")).to_contain_text("listed for the earlier method filter")
+
+
+def test_the_rules_table_keeps_still_and_counts_no_spent_rule_as_armed(start, visit):
+    stage = start(Stage("--faults", "api"))
+    stage.proxy.arm(
+        *({"name": one[-3:], "match": {"method": one}, "times": 1, "do": "rst_stream"} for one in (PUT, RANGE))
+    )
+    page = visit(stage.url)
+    summary = page.locator(".armed summary")
+    summary.hover()
+    page.mouse.down()
+    stage.connect().client.sendall(headers(1, {":path": PUT, ":method": "POST", "content-type": "application/grpc"}))
+    expect(summary).to_contain_text("1 rule armed · 1 spent")
+    summary.hover()
+    page.mouse.up()
+    expect(page.locator(".armed table")).to_be_visible()
+    expect(page.locator(".armed table")).to_have_css("table-layout", "fixed")
 
 
 def test_traffic_that_cannot_be_inspected_is_not_shown_as_healthy(start, visit):
@@ -119,7 +181,7 @@ def test_ten_thousand_open_streams_can_all_be_reached(start, visit):
     expect(page.locator(".row.stream .id")).to_have_text([str(needle)])
     page.get_by_role("button", name="Clear filters").click()
     page.locator(".row.more", has_text="Show 9,989 more streams").click()
-    expect(page.locator("#sheet")).to_have_css("height", re.compile(r"^26\d{4}px"))
+    expect(page.locator("#sheet")).to_have_css("height", re.compile(r"^28\d{4}px"))
     page.keyboard.press("End")
     expect(page.locator("#detail")).to_contain_text(f"Stream {last} of")
     expect(page.locator(".row[aria-selected=true]")).to_be_visible()

@@ -1,21 +1,13 @@
 """What the live page and the report have in common, tested on both."""
 
+from urllib.parse import quote
+
 import pytest
 from playwright.sync_api import expect
 
 from h2scope.config.rules import parse_rules
-from tests.support.cli import h2scope
-from tests.support.page_traffic import HOSTILE_AS_SHOWN, WATCH, Stage
-
-
-def address(view, stage, folder):
-    if view == "live":
-        return stage.url
-    (folder / "events.jsonl").write_text("".join(stage.proxy.lines))
-    done = h2scope("explain", folder / "events.jsonl", "--html", folder / "report.html")
-    assert done.returncode in (0, 1), done.stderr
-    assert not {"\x1b", "\u202e"} & set(done.stdout)
-    return (folder / "report.html").as_uri()
+from h2scope.wire import codes
+from tests.support.page_traffic import HOSTILE, HOSTILE_AS_SHOWN, WATCH, Stage, address
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +32,9 @@ def test_findings_come_first_with_their_reasons_and_lead_to_the_timeline(visit, 
     card = page.locator(".finding").first
     kind = card.locator(".kind").inner_text()
     advice = [finding["advice"].replace("`", "").split("\n")[0] for finding in incident.proxy.findings(kind=kind)]
-    assert card.locator(".reasons p").first.inner_text() in advice
+    assert card.locator(".advice .line").first.inner_text() in advice
+    if card.get_attribute("open") is None:
+        card.locator("summary").first.click()
     expect(card.locator(".reasons li").first).to_be_visible()
     assert card.bounding_box()["y"] < page.locator("#timeline").bounding_box()["y"]
     card.get_by_role("button", name="Show on the timeline").click()
@@ -129,11 +123,18 @@ def test_the_theme_follows_the_system_until_one_is_picked(visit, url):
 def test_markup_and_escapes_from_the_wire_stay_text(start, visit, view, tmp_path):
     stage = start(Stage())
     stage.play_hostile_text()
+    # A path is logged whole only if it has no more than two segments.
+    ends = stage.connect()
+    stream = ends.call(f"/{HOSTILE}")
+    ends.answer(stream)
+    ends.finish(stream, codes.UNAVAILABLE, quote(HOSTILE))
+    stage.proxy.wait_for("call", status="UNAVAILABLE")
     page = visit(address(view, stage, tmp_path))
-    page.locator(".row.stream").click()
-    expect(page.locator("#detail h3")).to_have_text(f"/test.Store/{HOSTILE_AS_SHOWN}")
+    page.locator(".row.stream", has_text="UNAVAILABLE").click()
+    expect(page.locator("#detail h3")).to_have_text(f"/{HOSTILE_AS_SHOWN}")
+    expect(page.locator(".row[aria-selected=true] .method")).to_have_text(f"/{HOSTILE_AS_SHOWN}")
     expect(page.locator("#detail .message")).to_have_text(HOSTILE_AS_SHOWN)
-    page.locator(".row.connection").click()
+    page.locator(".row.connection", has_text="#1").click()
     expect(page.locator("#detail .step")).to_contain_text([HOSTILE_AS_SHOWN])
     expect(page.get_by_role("button", name="Copy rule")).to_be_visible()
     assert page.evaluate("[document.images.length, document.scripts.length, window.ran]") == [0, 2, None]

@@ -16,6 +16,8 @@ from tests.support.etcd_client import EtcdClient
 from tests.support.grpc_service import Service
 from tests.support.hops import HAProxy, Nghttpx, Nginx
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(scope="module")
 def etcd():

@@ -18,6 +18,8 @@ from tests.support.protobuf import encode
 from tests.support.reflection import with_health
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.long
+
 SECRET = "s3cr3t-0f-the-test"
 BEARER = {"H2SCOPE_BEARER_TOKEN": SECRET}
 

@@ -24,6 +24,8 @@ from tests.support.raw import RawServer, dial, read_exactly, read_to_end, reset
 from tests.support.strict_peer import GRPC_RESPONSE, message, request_headers
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.long
+
 MIB = 1 << 20
 OPENINGS = {"client": frames.PREFACE + frames.settings({}), "upstream": frames.settings({})}
 
@@ -95,11 +97,10 @@ def ids(count):
 
 
 def rapid_reset(side):
+    if side == "upstream":
+        return frames.rst_stream(1, 8) * 5000
     opening = block(0, request_headers("/a/B"))
-    return b"".join(
-        (opening[:5] + n.to_bytes(4, "big") + opening[9:]) * (side == "client") + frames.rst_stream(n, 8)
-        for n in ids(5000)
-    )
+    return b"".join(opening[:5] + n.to_bytes(4, "big") + opening[9:] + frames.rst_stream(n, 8) for n in ids(5000))
 
 
 def zipped_bomb(side):
@@ -108,6 +109,8 @@ def zipped_bomb(side):
 
 
 BIG_ENTRY = b"\x40\x01a\x7f\xa1\x1e" + b"v" * 4000
+# The limits that leave the parser in step.
+STILL_SEEN = (None, "resets", "idle_frames", "unacknowledged_settings")
 # The bytes that a side sends, and the limit that they pass.
 FLOODS = {
     "rapid reset": (rapid_reset, "resets"),
@@ -144,18 +147,22 @@ def relay(sockets, side, sent):
 
 
 @pytest.mark.parametrize("side", ["client", "upstream"])
-def test_floods_cost_their_connection_its_inspection_and_nothing_else(side, guarded, raw_server, start):
+def test_floods_cost_at_most_their_own_connection_its_inspection(side, guarded, raw_server, start):
     proxy = guarded("--limit-resets", 3000)
     for name, (flood, limit) in FLOODS.items():
         sockets = converse(proxy, raw_server, start)
         conn = proxy.wait_for("connection_open", client="{}:{}".format(*sockets["client"].getsockname()))["conn"]
+        counted = proxy.metrics().value("h2scope_limits_passed_total", limit=limit) if limit else 0
         relay(sockets, side, flood(side))
         for sock in sockets.values():
             sock.close()
         close = proxy.wait_for("connection_close", conn=conn)
-        passed = [(event["limit"], event["from"]) for event in proxy.events("limit", conn=conn)]
-        assert (name, close["inspection"], passed) == (name, *(("blind", [(limit, side)]) if limit else ("full", [])))
-    assert proxy.metrics().value("h2scope_limits_passed_total", limit="idle_frames") == 2
+        passed = [(event["limit"], event.get("from")) for event in proxy.events("limit", conn=conn)]
+        if limit in STILL_SEEN:
+            assert (name, close["inspection"], proxy.events("inspection_lost", conn=conn)) == (name, "full", [])
+            assert limit is None or proxy.metrics().value("h2scope_limits_passed_total", limit=limit) > counted
+        else:
+            assert (name, close["inspection"], passed) == (name, "blind", [(limit, side)])
     assert growth(proxy) < 60 * MIB and not proxy.events("internal_error")
 
 

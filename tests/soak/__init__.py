@@ -1,1 +1,1 @@
-"""Writes, watches and leases on three real members through the proxy, with random faults and restarts."""
+"""Writes, watches and leases on three real members through the proxy, with random faults, restarts and storms."""

@@ -11,19 +11,23 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from bench.h2server import BareServer
 from tests.soak import wire
 from tests.soak.chaos import Chaos
 from tests.soak.traffic import PREFIX, Change, Traffic
+from tests.soak.weather import PLAIN, TLS, StormProxy, Weather
 from tests.support import net, usage
 from tests.support.capture import Capture
 from tests.support.certs import Certs
-from tests.support.cli import EXECUTABLE, RunningProxy
+from tests.support.cli import EXECUTABLE
 from tests.support.etcd import Cluster, Etcd
 from tests.support.etcd_client import EtcdClient, prefix_end
 from tests.support.waiting import wait_until
 
 MIB = 1 << 20
 MEMORY_GROWTH = 4 * MIB
+MOST_MEMORY = 512 * MIB
+STORM_EVERY = 45.0
 
 
 class Check(NamedTuple):
@@ -32,43 +36,51 @@ class Check(NamedTuple):
 
 
 def soak(
-    seconds: float, seed: int, directory: Path, executable: str = EXECUTABLE, say: Callable[[str], None] = print
-) -> list[Check]:
-    """Runs for `seconds`, and at least until every fault has fired. The log and the capture stay in `directory`."""
-    with Cluster(3) as cluster:
+    seconds: float, seed: int, directory: Path, executable: str = EXECUTABLE, say: Callable[[str], None] = print,
+    storm_scale: float = 1,
+) -> list[Check]:  # fmt: skip
+    """Runs for `seconds`, and until every fault and storm has come. The log and the capture stay in `directory`."""
+    usage.raise_descriptor_limit()
+    with Cluster(3) as cluster, BareServer() as server:
         config = directory / "h2scope.json"
         listeners = [{"name": m.name, "listen": net.free_address(), "upstream": m.address} for m in cluster]
-        # With a certificate to read, the proxy loads its X.509 parser now. Otherwise some probe would, at a random
-        # moment, and those 9 MiB would look like growth.
-        identity = Certs(directory / "certs").server
-        keys = {"listen_cert": str(identity.cert), "listen_key": str(identity.key)}
-        unused = {"name": "unused", "listen": "127.0.0.1:0", "upstream": cluster[0].address, **keys}
-        config.write_text(json.dumps({"listeners": [*listeners, unused]}))
+        certs = Certs(directory / "certs")
+        keys = {"listen_cert": str(certs.server.cert), "listen_key": str(certs.server.key)}
+        stormy = {"listen": "127.0.0.1:0", "upstream": server.address}
+        listeners += [{"name": PLAIN, **stormy}, {"name": TLS, **stormy, **keys}]
+        config.write_text(json.dumps({"listeners": listeners}))
         flags = ("--config", config, "--faults", "api", "--log", directory / "events.jsonl")
-        with RunningProxy(*flags, executable=executable) as proxy:
+        with StormProxy(*flags, executable=executable) as proxy:
             idle_descriptors = usage.descriptors(proxy.pid)
             clients = [Traffic(member.name, proxy.addresses[member.name]) for member in cluster]
             chaos = Chaos(proxy, cluster, seed)
+            weather = Weather(proxy, server, certs, storm_scale)
             both_legs = [peer.address for peer in (*clients, *cluster)]
             with Capture(directory / "capture.pcapng", *both_legs) as capture:
-                memory, history = _exercise(clients, chaos, seconds, say)
+                memory, history = _exercise(clients, chaos, weather, seconds, say)
                 with suppress(AssertionError):  # judged below
                     wait_until(lambda: usage.descriptors(proxy.pid) <= idle_descriptors)
                 descriptors = usage.descriptors(proxy.pid)
-            metrics = proxy.metrics()
+            metrics, peak = proxy.metrics(), usage.resident_bytes(proxy.pid, "VmHWM")
             status, complaints = proxy.stop(), proxy.log()
 
     say("Reading the capture")
-    listener_ports = {net.split(client.address)[1] for client in clients}
-    tallies = wire.compare(capture, listener_ports, metrics, proxy.events("connection_close"))
+    listeners = {net.split(client.address)[1]: client.name for client in clients}
+    tallies = wire.compare(capture, listeners, metrics, proxy.events("connection_close"))
     frames = sum(tally.certain for tally in tallies.values())
     trouble = [e for kind in ("internal_error", "inspection_lost", "limit", "log_dropped") for e in proxy.events(kind)]
     return [
         Check(chaos.tried_everything, f"{chaos.done.total()} faults and restarts of {len(chaos.done)} kinds"),
+        Check(weather.tried_everything, f"storms: {dict(weather.done)}"),
+        *(
+            Check(proxy.counted[kind] == count, f"storms: {proxy.counted[kind]} {kind} events logged, of {count}")
+            for kind, count in weather.expected.items()
+        ),
         *_judge_data(clients, history),
         Check(frames > 0, f"tshark saw {frames} RST_STREAM and GOAWAY frames"),
         *(Check(tally.agrees, f"{kind} from {sender}: {tally}") for (kind, sender), tally in tallies.items()),
         _judge_memory(memory),
+        Check(peak <= MOST_MEMORY, f"memory: {peak / MIB:.1f} MiB at its peak"),
         Check(descriptors <= idle_descriptors, f"descriptors: {idle_descriptors} before, {descriptors} after"),
         Check(not trouble, f"{len(trouble)} internal errors, limits or losses {trouble[:3] or ''}"),
         Check(status == 0 and not complaints, f"the proxy exited with {status} {complaints[-1000:]}"),
@@ -76,7 +88,7 @@ def soak(
 
 
 def _exercise(
-    clients: list[Traffic], chaos: Chaos, seconds: float, say: Callable[[str], None]
+    clients: list[Traffic], chaos: Chaos, weather: Weather, seconds: float, say: Callable[[str], None]
 ) -> tuple[list[int], list[Change]]:
     """Returns the proxy's memory after each step, and what etcd itself says was written."""
     stop_writing, stop_watching = threading.Event(), threading.Event()
@@ -87,6 +99,9 @@ def _exercise(
             watchers = [pool.submit(client.watch, stop_watching) for client in clients]
             while (elapsed := time.monotonic() - begin) < seconds or not chaos.tried_everything:
                 chaos.step()
+                # All come at the start, so that the memory that they leave behind is not taken for growth.
+                if not weather.tried_everything or elapsed > STORM_EVERY * weather.done.total():
+                    weather.step()
                 chaos.proxy.metrics()
                 memory.append(usage.resident_bytes(chaos.proxy.pid))
                 if elapsed // 60 > minutes:

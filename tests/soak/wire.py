@@ -50,19 +50,20 @@ class _Flow:
 
 
 def compare(
-    capture: Capture, listener_ports: set[int], metrics: Metrics, closes: list[dict[str, Any]]
+    capture: Capture, listeners: dict[int, str], metrics: Metrics, closes: list[dict[str, Any]]
 ) -> dict[tuple[str, str], Tally]:
-    """By kind and sender. `capture` holds both legs, and `closes` are the `connection_close` events."""
+    """By kind and sender. `capture` holds both legs of `listeners`, and `closes` are the events of those."""
 
     def counted(kind: str, sender: str) -> int:
         selections = [{"code": name} for name in INJECTED_CODES.values()] if sender == "proxy" else [{}]
+        selections = [{"listener": name, **labels} for labels in selections for name in listeners.values()]
         return int(sum(metrics.value(f"h2scope_{kind}_total", from_=sender, **labels) for labels in selections))
 
     tallies = {(k, sender): Tally(counted(k, sender)) for k in _KINDS for sender in ("client", "upstream", "proxy")}
     bytes_read: dict[int, deque[int]] = defaultdict(deque)  # in order, since ports get used again
     for close in sorted(closes, key=lambda close: close["conn"]):
         bytes_read[net.split(close["client"])[1]].append(close["client_bytes"])
-    for flow in _flows(capture, listener_ports):
+    for flow in _flows(capture, set(listeners)):
         read = bytes_read[flow.client_port].popleft() if flow.client_port else 0
         for kind, sender, time, offset in flow.frames if flow.relayed else []:
             crossed = time > flow.closed_by_proxy_at - _CROSSING_S

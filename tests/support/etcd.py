@@ -148,3 +148,17 @@ class Cluster:
     def followers(self) -> list[Etcd]:
         leader = self.leader()
         return [member for member in self.members if member is not leader]
+
+
+class GrpcProxy(Process):
+    """`etcd grpc-proxy` in front of one member."""
+
+    def __init__(self, endpoint: str, *flags: str, version: str = "") -> None:
+        program = programs.find(f"etcd-{version}" if version else "etcd")
+        super().__init__()
+        self.address = net.free_address()
+        self.command = [program, "grpc-proxy", "start", f"--endpoints={endpoint}", f"--data-dir={self.directory}"]
+        self.command += [f"--listen-addr={self.address}", f"--advertise-client-url={self.address}", *flags]
+
+    def is_ready(self) -> bool:
+        return net.is_listening(self.address)

@@ -10,6 +10,7 @@ import grpc
 
 from tests.support.etcd_client import EtcdClient
 from tests.support.grpc_service import CHAT, COUNT, ECHO, JOIN, QUIET, SLOW
+from tests.support.parity import compared
 from tests.support.waiting import wait_until
 from tests.support.watched import Watched, fails
 
@@ -57,7 +58,7 @@ def check(hop, traffic: Sequence[Callable], expected):
 
 
 def _check_once(hop, traffic, expected):
-    with Watched(hop.address) as proxy, EtcdClient(proxy.address) as client:
+    with Watched(hop.address) as proxy, compared(proxy), EtcdClient(proxy.address) as client:
         for step in traffic:
             step(client)
         wait_until(lambda: any(_fits(one, expected) for one in proxy.findings()), 10, lambda: str(proxy.findings()))
@@ -132,6 +133,7 @@ def upload(client):
 
 def busy_watch(client):
     """Of a real etcd: events keep coming, while the request stays open and silent."""
+    client.get("k")  # as a client must that watches from now
     with client.watch("k") as watch, contextlib.suppress(grpc.RpcError):
         for _ in range(200):
             client.put("k", "v")

@@ -73,7 +73,7 @@ class Nginx(Hop):
 
 class HAProxy(Hop):
     """HTTP/2 on both sides by default. `bind` and `server` follow the addresses; `settings` are lines of the proxy
-    section, such as `timeout server 1s`; `tuning` are lines of the global one.
+    section, such as `timeout server 1s`; `tuning` are lines of the global one, and `more` are further sections.
     """
 
     def __init__(
@@ -85,6 +85,8 @@ class HAProxy(Hop):
         server: str | None = None,
         settings: str = "",
         tuning: str = "",
+        more: str = "",
+        connections: int = 400,
     ) -> None:
         program = programs.find("haproxy")
         super().__init__()
@@ -95,7 +97,7 @@ class HAProxy(Hop):
             f"""
             global
                 nbthread 1
-                maxconn 400
+                maxconn {connections}
                 {tuning}
             defaults
                 mode {mode}
@@ -106,6 +108,7 @@ class HAProxy(Hop):
                 bind {self.address} {plain if bind is None else bind}
                 {settings}
                 {backend}
+            {more}
             \n""",
         )
         self.command = [program, "-db", "-f", self.config]

@@ -8,6 +8,13 @@ WATCH = "/etcdserverpb.Watch/Watch"
 RANGE = "/etcdserverpb.KV/Range"
 
 
+def load_row(host, calls, answered, **fields):
+    """A client's."""
+    usual = {"errors": 0, "time_s": min(calls, 10**9) / 100, "watches": 0, "watches_opened": 0}
+    sizes = {"bytes": 10 * calls + answered, "request_bytes": 10 * calls, "response_bytes": answered}
+    return events.LoadRow(name=host, host=host, calls=calls, **sizes, **usual | fields)
+
+
 class Log:
     """One proxy's log. Times are seconds from START, and `skew` is how far ahead this proxy's clock runs."""
 
@@ -82,6 +89,18 @@ class Log:
         finding = self.add(at, events.Finding(id=id, kind=kind, severity=severity, **usual | fields))
         finding.listener = self.listener
         return finding
+
+    def load(self, since, at, clients, prefix=None):
+        """All of it is Ranges, of one prefix if any."""
+        names = ("calls", "errors", "bytes", "request_bytes", "response_bytes", "watches", "watches_opened")
+        sums = {name: sum(getattr(row, name) for row in clients) for name in names}
+        methods, prefixes = (
+            name and events.LoadTable(rows=[events.LoadRow(name=name, time_s=0.0, **sums)]) for name in (RANGE, prefix)
+        )
+        since, clients = events.timestamp(START + self.skew + since), events.LoadTable(rows=clients)
+        return self.add(
+            at, events.Load(listener=self.listener, since=since, clients=clients, methods=methods, prefixes=prefixes)
+        )
 
     def lines(self):
         return [events.encode(event) + b"\n" for event in sorted(self.events, key=lambda event: event.time)]

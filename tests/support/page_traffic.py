@@ -8,7 +8,7 @@ import hpack
 
 from h2scope.wire import codes, frames
 from tests.support import net
-from tests.support.cli import RunningProxy
+from tests.support.cli import RunningProxy, h2scope
 
 WATCH, RANGE, PUT = "/test.Store/Watch", "/test.Store/Range", "/test.Store/Put"
 HOSTILE = '</script><!--<img src=x onerror="window.ran=1">\x1b[2J\u202e$title'
@@ -21,9 +21,24 @@ def _discard(sock):
             pass
 
 
-def _headers(stream, fields, end=False):
+def headers(stream, fields, end=False):
     block = hpack.Encoder().encode([(name, value, True) for name, value in fields.items()], huffman=False)
     return frames.header_frames(stream, block, end, 16_384)
+
+
+def _message(stream, message):
+    return frames.data_frame(stream, len(message).to_bytes(5) + message, False)
+
+
+def address(view, stage, folder):
+    """Of the `live` page, or of a `report` of what has been logged so far."""
+    if view == "live":
+        return stage.url
+    (folder / "events.jsonl").write_text("".join(stage.proxy.lines))
+    done = h2scope("explain", folder / "events.jsonl", "--html", folder / "report.html")
+    assert done.returncode in (0, 1), done.stderr
+    assert not {"\x1b", "\u202e"} & set(done.stdout)
+    return (folder / "report.html").as_uri()
 
 
 class Ends:
@@ -32,17 +47,18 @@ class Ends:
         self._next_stream = 1
         for sock in (client, upstream):
             sock.settimeout(100)
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         client.sendall(frames.PREFACE + frames.settings({}))
         upstream.sendall(frames.settings({}))
         threading.Thread(target=_discard, args=(client,), daemon=True).start()
         self._awaited = len(frames.PREFACE + frames.settings({}))
 
-    def call(self, method, count=1):
+    def call(self, method, count=1, message=b""):
         """Returns the last call's stream, once the upstream has it."""
         fields = {":method": "POST", ":scheme": "http", ":path": method, "content-type": "application/grpc"}
         for _ in range(count):
             stream, self._next_stream = self._next_stream, self._next_stream + 2
-            self.send(_headers(stream, fields) + frames.data_frame(stream, bytes(5), False))
+            self.send(headers(stream, fields) + _message(stream, message))
         return stream
 
     def send(self, data):
@@ -53,12 +69,12 @@ class Ends:
             assert received
             self._awaited -= len(received)
 
-    def answer(self, stream):
-        head = _headers(stream, {":status": "200", "content-type": "application/grpc"})
-        self.upstream.sendall(head + frames.data_frame(stream, bytes(5), False))
+    def answer(self, stream, message=b""):
+        head = headers(stream, {":status": "200", "content-type": "application/grpc"})
+        self.upstream.sendall(head + _message(stream, message))
 
     def finish(self, stream, status, message=""):
-        self.upstream.sendall(_headers(stream, {"grpc-status": str(status), "grpc-message": message}, end=True))
+        self.upstream.sendall(headers(stream, {"grpc-status": str(status), "grpc-message": message}, end=True))
 
     def reset(self, stream, code):
         self.upstream.sendall(frames.rst_stream(stream, code))

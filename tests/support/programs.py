@@ -7,7 +7,12 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 # Under .peers/, and on no PATH.
-_UNPACKED = {"envoy": "envoy/envoy/_bin/envoy", "etcd-3.5": "etcd-3.5/usr/bin/etcd"}
+_UNPACKED = {
+    "envoy": "envoy/envoy/_bin/envoy",
+    "etcd-3.5": "etcd-3.5/usr/bin/etcd",
+    "aetcd": "aetcd/bin/python",
+    "etcd3": "etcd3/bin/python",
+}
 
 
 class MissingPeer(Exception):

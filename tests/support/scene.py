@@ -23,13 +23,13 @@ def header(term=2, member=MEMBER, cluster=CLUSTER, revision=1):
 class Scene(Playback):
     """A playback with a listener for each member."""
 
-    def __init__(self, may_probe=True, log_keys=False, **limits):
-        super().__init__(may_probe=may_probe, log_keys=log_keys, limits=Limits(**limits))
+    def __init__(self, may_probe=True, log_keys=False, key_depth=0, **limits):
+        super().__init__(may_probe=may_probe, log_keys=log_keys, key_depth=key_depth, limits=Limits(**limits))
 
-    def dial(self, listener="a", settings=True):
+    def dial(self, listener="a", settings=True, agent=None):
         known, add = self.scope.listeners, self.scope.add_listener
         self.listener = known.get(listener) or add(listener, "127.0.0.1:12379", f"{listener}:2379")
-        wire = Http2Wire(self, self.connect())
+        wire = Http2Wire(self, self.connect(), agent)
         wire.send("client", PREFACE + SettingsFrame().serialize())
         if settings:
             wire.send("upstream", SettingsFrame().serialize())
@@ -57,7 +57,8 @@ class Scene(Playback):
 class Http2Wire:
     """Both ends of one HTTP/2 connection."""
 
-    def __init__(self, scene, wire):
+    def __init__(self, scene, wire, agent=None):
+        self._agent = {"user-agent": agent} if agent else {}
         self.scene, self.link, self.send, self.tell, self._close = scene, wire.link, wire.send, wire.tell, wire.close
         self._encoders = {"client": hpack.Encoder(), "upstream": hpack.Encoder()}
         self._ids = count(1, 2)
@@ -82,7 +83,7 @@ class Http2Wire:
         call = Exchange(self, next(self._ids))
         fields = {":method": "POST", ":scheme": "http", ":path": method, "content-type": "application/grpc"}
         fields |= {"grpc-encoding": "gzip"} | ({"grpc-timeout": f"{timeout * 1000:.0f}m"} if timeout else {})
-        self.headers("client", call.id, fields | metadata)
+        self.headers("client", call.id, fields | self._agent | metadata)
         return call
 
     def unary(self, method, request=None, response=None, **options):

@@ -1,7 +1,10 @@
 """Waiting for a condition instead of for a time."""
 
+import contextlib
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -28,3 +31,22 @@ def wait_until(
             described = what() if callable(what) else what or condition.__qualname__
             raise AssertionError(f"waited {timeout:g} s for {described}") from error
         time.sleep(interval)
+
+
+@contextlib.contextmanager
+def repeating(action: Callable[[], object], pause: float = 0.0, threads: int = 1) -> Iterator[list[object]]:
+    """Traffic that goes on in the background for the length of the block. Gives the results so far."""
+    done, results = threading.Event(), []
+
+    def repeat() -> None:
+        while not done.wait(pause):
+            results.append(action())
+
+    with ThreadPoolExecutor(threads) as pool:
+        running = [pool.submit(repeat) for _ in range(threads)]
+        try:
+            yield results
+        finally:
+            done.set()
+    for one in running:
+        one.result()

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from h2scope.connection.dialect import Dialect
 from h2scope.diagnosis.engine import Diagnosis
 from h2scope.outputs.history import History
+from h2scope.outputs.metrics import CaptureStatus
 from h2scope.rules.book import RuleBook
 from h2scope.state.scope import Scope
 
@@ -24,3 +25,7 @@ class AdminContext:
     loopback: bool
     # Called after the rules have changed, before the answer is sent.
     changed: Callable[[], None]
+    # Set if there is no proxy, and a capture is followed.
+    capture: Callable[[], CaptureStatus] | None = None
+    # By `clock`. The default is when the port begins to serve.
+    started: float | None = None

@@ -52,7 +52,7 @@ class Exchange:
         self._head_only = head.method == b"HEAD"
         try:
             target = urlsplit(head.target.decode("latin-1"))
-            query = dict(parse_qsl(target.query, max_num_fields=32))
+            query = dict(parse_qsl(target.query, keep_blank_values=True, max_num_fields=32))
         except ValueError:
             raise Refused(400, "the request's URL is malformed") from None
         headers = {name.decode(): value.decode("latin-1") for name, value in head.headers}

@@ -9,7 +9,7 @@ from h2scope import events
 from h2scope.admin.context import AdminContext
 from h2scope.admin.messages import object_with_list
 from h2scope.admin.pacer import Pacer
-from h2scope.outputs.history import History
+from h2scope.outputs.history import Entry, History
 
 BATCH = 100
 HEARTBEAT_SECONDS = 15.0
@@ -18,14 +18,20 @@ GATHER_SECONDS = 0.02
 
 
 def history_json(history: History, after: int) -> Iterator[bytes]:
+    batches = ([b",".join(b"[%d,%b]" % entry for entry in batch)] for batch in entries_after(history, after))
+    return object_with_list({"last": history.last, "held": history.held}, "events", batches)
+
+
+def entries_after(history: History, after: int) -> Iterator[list[Entry]]:
+    """In batches, up to the event that is the latest now."""
     last = history.last
 
-    def batches(place: int) -> Iterator[list[bytes]]:
+    def batches(place: int) -> Iterator[list[Entry]]:
         while batch := [entry for entry in history.after(place, BATCH) if entry[0] <= last]:
             place = batch[-1][0]
-            yield [b",".join(b"[%d,%b]" % entry for entry in batch)]
+            yield batch
 
-    return object_with_list({"last": last, "held": history.held}, "events", batches(after))
+    return batches(after)
 
 
 async def follow(context: AdminContext, pacer: Pacer, place: int) -> AsyncGenerator[bytes, None]:

@@ -1,6 +1,6 @@
 """Requests and answers, apart from how they travel."""
 
-from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import msgspec
@@ -22,6 +22,12 @@ class Request:
 
     def count(self, name: str, default: int) -> int:
         return whole_number(self.query[name], name) if name in self.query else default
+
+    def listener(self, known: Collection[str]) -> str | None:
+        name = self.query.get("listener")
+        if name is not None and name not in known:
+            raise Refused(400, f"no listener is named {name[:80]!r}; there are {', '.join(known)}")
+        return name
 
     def ids(self, name: str) -> frozenset[int]:
         return frozenset(whole_number(text, name) for text in self.query.get(name, "").split(",") if text)
@@ -57,17 +63,15 @@ def json_answer(value: object) -> Answer:
     return Answer(to_json(value) + b"\n")
 
 
-def object_with_list(
-    fields: Mapping[str, object],
-    name: str,
-    items: Iterable[Iterable[bytes]],
-    totals: Mapping[str, object] | None = None,
-) -> Iterator[bytes]:
-    """A JSON object in pieces: `fields`, the list `name`, and `totals` as they are once the list is done.
-
-    An item is given as its own pieces. One whose pieces are all empty is left out.
-    """
+def object_with_list(fields: Mapping[str, object], name: str, items: Iterable[Iterable[bytes]]) -> Iterator[bytes]:
+    """A JSON object in pieces: `fields`, and then the list `name`."""
     yield to_json({**fields, name: []})[:-2]
+    yield from list_items(items)
+    yield b"]}"
+
+
+def list_items(items: Iterable[Iterable[bytes]]) -> Iterator[bytes]:
+    """An item is given as its own pieces. One whose pieces are all empty is left out."""
     comma = b""
     for item in items:
         ahead = comma
@@ -75,4 +79,3 @@ def object_with_list(
             if piece:
                 piece, ahead, comma = ahead + piece, b"", b","
             yield piece
-    yield b"]," + to_json(totals)[1:] if totals else b"]}"

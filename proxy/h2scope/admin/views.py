@@ -1,12 +1,13 @@
 """The live state as JSON. Tables change between the pieces of an answer, so each is copied before it is walked."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
-from h2scope.admin.messages import object_with_list, to_json
+from h2scope.admin.messages import list_items, object_with_list, to_json
 from h2scope.connection.dialect import Dialect
+from h2scope.outputs.metrics import CaptureStatus
 from h2scope.state.link import Link
 from h2scope.state.scope import Scope
 from h2scope.state.stream import Half, Stream
@@ -30,9 +31,13 @@ class Listing:
     # Connections that are listed in any case, and those that are listed with all their streams.
     also: frozenset[int]
     whole: frozenset[int]
+    # Each connection that is not listed gets a few counts in `others`.
+    counts_others: bool = False
 
 
-def status_json(scope: Scope, dialects: Iterable[Dialect], started: float, now: float) -> Iterator[bytes]:
+def status_json(
+    scope: Scope, dialects: Iterable[Dialect], started: float, now: float, capture: CaptureStatus | None = None
+) -> Iterator[bytes]:
     totals: Counter[str] = Counter(connections=0, uninspected_connections=0, calls=0, calls_not_ok=0)
     for links in _batches(list(scope.links.values()), ROWS_A_SEARCH):
         totals["uninspected_connections"] += sum(
@@ -43,47 +48,73 @@ def status_json(scope: Scope, dialects: Iterable[Dialect], started: float, now: 
         totals["connections"] += listener.connections
         for route in listener.routes.values():
             calls = sum(route.outcomes)
-            totals["calls"] += calls
+            totals["calls"] += calls + route.unseen
+            totals["calls_not_ok"] += route.unseen_failures
+            if route.unseen:
+                totals["calls_without_status"] += route.unseen
             totals["calls_not_ok"] += calls - (route.outcomes[codes.OK] if route.grpc else sum(route.outcomes[1:4]))
         yield b""
     listeners = [{"name": own.name, "listen": own.listen, "upstream": own.upstream} for own in scope.listeners.values()]
     status = {**_overview(scope, now), "started": scope.timestamp(started), **totals, "listeners": listeners}
+    if capture:
+        status["capture"] = capture
     for dialect in dialects:
         status.update(dialect.status())
     yield to_json(status)
 
 
 def connections_json(scope: Scope, selection: Listing, now: float) -> Iterator[bytes]:
-    totals = {"unlisted": 0}
-    room = selection.connections
+    room, unlisted = selection.connections, 0
     named = selection.also | selection.whole
+    others: list[Link] = []
 
-    def connection(link: Link) -> Iterator[bytes]:
+    def listed(link: Link) -> Iterator[bytes]:
         nonlocal room
-        streams = list(link.streams.values())
-        if selection.method:
-            candidates, streams = streams, []
-            for some in _batches(candidates, ROWS_A_SEARCH):
-                streams += [stream for stream in some if selection.method in stream.method.lower()]
-                yield b""
+        streams = yield from _matching(link, selection.method)
         if link.id in named or streams or not selection.method:
             room -= link.id not in named
             fields = {**describe_link(scope, link, now), "matching_streams": len(streams)}
             shown = streams if link.id in selection.whole else streams[: selection.streams]
             rows = ([describe_stream(stream, now) for stream in some] for some in _batches(shown, STREAMS_A_PIECE))
             yield from object_with_list(fields, "streams", ([to_json(some)[1:-1]] for some in rows))
+        else:
+            others.append(link)
         yield b""
 
+    def counted(link: Link) -> Iterator[bytes]:
+        streams = yield from _matching(link, selection.method)
+        counts = {"calls": link.calls, "open_streams": len(link.streams), "matching_streams": len(streams)}
+        yield to_json({"conn": link.id, "protocol": link.protocol, "inspection": link.inspection, **counts})
+
     def connections() -> Iterator[Iterable[bytes]]:
+        nonlocal unlisted
         for links in _batches(list(scope.links.values()), ROWS_A_SEARCH):
             for link in links:
                 if room > 0 or link.id in named:
-                    yield connection(link)
+                    yield listed(link)
                 else:
-                    totals["unlisted"] += 1
+                    unlisted += 1
+                    others.append(link)
             yield [b""]
 
-    return object_with_list(_overview(scope, now), "connections", connections(), totals)
+    yield to_json({**_overview(scope, now), "connections": []})[:-2]
+    yield from list_items(connections())
+    if selection.counts_others:
+        yield b'],"others":['
+        yield from list_items(map(counted, others))
+    yield b'],"unlisted":%d}' % unlisted
+
+
+def _matching(link: Link, method: str) -> Generator[bytes, None, list[Stream]]:
+    """It yields nothing but chances to rest."""
+    streams = list(link.streams.values())
+    if not method:
+        return streams
+    found = []
+    for some in _batches(streams, ROWS_A_SEARCH):
+        found += [stream for stream in some if method in stream.method.lower()]
+        yield b""
+    return found
 
 
 def _overview(scope: Scope, now: float) -> dict[str, object]:
@@ -120,11 +151,11 @@ def describe_link(scope: Scope, link: Link, now: float) -> dict[str, object]:
         "upstream_tls": link.upstream.tls,
         "closed_by": link.closed_by,
         "rule": link.rule,
-    }
+    } | ({"joined_late": True} if link.joined_late else {})
 
 
 def describe_stream(stream: Stream, now: float) -> dict[str, object]:
-    return {
+    described: dict[str, object] = {
         "stream": stream.id,
         "method": stream.method,
         "age_s": _since(stream.opened_at, now),
@@ -135,6 +166,9 @@ def describe_stream(stream: Stream, now: float) -> dict[str, object]:
         "timeout_s": stream.timeout or None,
         "rule": stream.rule,
     }
+    if stream.doubts is not None:
+        described |= {"joined_late": stream.is_late(), "method_inferred": stream.is_inferred()}
+    return described
 
 
 def stream_in_full(scope: Scope, link: Link, stream: Stream, now: float) -> dict[str, object]:

@@ -8,8 +8,11 @@ import trio
 
 from h2scope.diagnosis.stalls import SHORTEST_STALL
 from h2scope.outputs.tally import Tally
+from h2scope.relay.pump import Pump
+from h2scope.state.load import QUICK
 from h2scope.state.observations import Stalled
 from h2scope.state.scope import Scope
+from h2scope.state.usage import Usage
 
 _TICK = 0.1
 # Pauses of this length that take up half of that time are starvation, and so is each that follows on a stall.
@@ -17,7 +20,7 @@ _SHORTEST_PAUSE = 0.35
 _STARVED_WITHIN = 3.0
 
 
-class _Turns(trio.abc.Instrument):
+class _TurnTimer(trio.abc.Instrument):
     """In CPU time, so that a busy machine is not taken for a pause of ours. The lag shows that."""
 
     def __init__(self, tally: Tally) -> None:
@@ -58,12 +61,24 @@ class Pulse:
         self._scope.notices.insert(0, Stalled(since, len(self._scope.links), lost, at=now))
 
 
-async def watch_loop(tally: Tally, pulse: Pulse) -> None:
-    trio.lowlevel.add_instrument(_Turns(tally))
+async def watch_loop(tally: Tally, on_lag: Callable[[float], None] = lambda lag: None) -> None:
+    trio.lowlevel.add_instrument(_TurnTimer(tally))
     while True:
         for _ in range(round(1 / _TICK)):
             due = trio.current_time() + _TICK
             await trio.sleep_until(due)
-            tally.add_lag(max(0.0, trio.current_time() - due))
-            pulse.beat()
+            lag = max(0.0, trio.current_time() - due)
+            tally.add_lag(lag)
+            on_lag(lag)
         tally.pauses.append(0.0)
+        tally.waits.append({})
+
+
+def watch_relay(tally: Tally, pulse: Pulse, pump: Pump, usage: Usage, lag: float) -> None:
+    pulse.beat()
+    tally.pauses[-1], pump.longest_round = max(tally.pauses[-1], pump.longest_round), 0.0
+    waits = pump.turns.take_longest_waits()
+    if (longest := max([lag, *waits.values()])) >= QUICK:
+        usage.note_pause(time.monotonic() - longest, time.monotonic())
+    for kind, seconds in waits.items():
+        tally.waits[-1][kind] = max(tally.waits[-1].get(kind, 0.0), seconds)

@@ -14,9 +14,13 @@ from h2scope.wire.text import printable
 # The summaries are here so that `--help` need not import the commands.
 _COMMANDS = {
     "run": "Relay between clients and a server, and log what goes wrong.",
+    "sniff": "Do the same from a live packet capture, without going inline.",
     "demo": "See the whole job on a built-in gRPC service.",
+    "top": "Show who loads the server behind a running proxy or sniff.",
+    "tail": "Follow some of the calls that a running proxy or sniff sees.",
     "probe": "Find what a port speaks, and how far it works.",
     "explain": "Turn event logs or packet captures into an account.",
+    "explore": "Run a client under faults until its bugs show.",
     "rules": "Check and write rule files; change a running proxy's rules.",
     "schema": "Print the JSON Schema of events, config files or rule files.",
     "completion": "Print the shell completion script.",
@@ -45,10 +49,12 @@ class _LazyGroup(click.Group):
 Examples:
   h2scope demo
   h2scope run --listen 127.0.0.1:12379 --upstream 127.0.0.1:2379
+  sudo tcpdump -i any -U -w - port 2379 | h2scope sniff -
   h2scope probe etcd.example.com:2379
   h2scope explain events.jsonl
+  h2scope explore --upstream 127.0.0.1:2379 -- ./my-client {addr}
 
-Exit status: 0 fine; 1 probe or explain found an error; 2 bad usage, file or configuration.""",
+Exit status: 0 fine; 1 probe or explain found an error, or explore a bug; 2 bad usage, file or configuration.""",
 )
 @click.version_option(VERSION, "--version", message=describe_build(VERSION, COMPILED))
 def group() -> None:

@@ -1,12 +1,12 @@
 """`h2scope rules`."""
 
 import json
-from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote
 
 import click
 
+from h2scope.cli.admin_client import call_admin, on_running_proxy
 from h2scope.config.errors import ConfigError
 from h2scope.wire.text import printable
 
@@ -25,39 +25,40 @@ def command() -> None:
     """Check and write rule files, and change the rules of a running proxy."""
 
 
-def _on_running_proxy(function: Callable[..., None]) -> Callable[..., None]:
-    admin = click.option(
-        "--admin", envvar="H2SCOPE_ADMIN", default="127.0.0.1:9379", show_default=True, metavar="ADDR",
-        help="The proxy's admin address.",
-    )  # fmt: skip
-    token = click.option("--admin-token", envvar="H2SCOPE_ADMIN_TOKEN", help="Its token; also H2SCOPE_ADMIN_TOKEN.")
-    return admin(token(function))
-
-
 @command.command()
 @click.argument("files", nargs=-1, required=True, type=click.Path())
 @click.pass_context
 def check(ctx: click.Context, files: tuple[str, ...]) -> None:
-    """Say whether rule files load, and what they hold."""
+    """Say whether rule files load, what they hold, and which rules can never fire."""
     from h2scope.builtin import CATALOGUE
     from h2scope.config.rules import load_rules
-    from h2scope.rules.book import RuleBook, RuleRefused, moment_text
+    from h2scope.rules.book import API_LIFETIME, RuleBook, RuleRefused, moment_text
+    from h2scope.rules.doubts import outlives
     from h2scope.state.scope import Scope
     from h2scope.state.units import counted
 
     failed = False
     for name in files:
+        book = RuleBook(Scope(""), "files", CATALOGUE.shapes, CATALOGUE.methods)
         try:
             rule_file = load_rules(name)
-            RuleBook(Scope(""), "files", CATALOGUE.shapes).load({name: rule_file}, 0.0)
+            book.load({name: rule_file}, 0.0)
         except (ConfigError, RuleRefused) as error:
             click.echo(f"h2scope: {printable(str(error))}", err=True)
             failed = True
             continue
-        _say(f"{name}: ok, {counted(len(rule_file.rules), 'rule')}")
+        warnings = [
+            f"{armed.name} {doubt}"
+            for armed in book.rules
+            for doubt in filter(None, [*armed.doubts, outlives(armed.rule, API_LIFETIME)])
+        ]
+        but = f", {counted(len(warnings), 'warning')}" if warnings else ""
+        _say(f"{name}: ok, {counted(len(rule_file.rules), 'rule')}{but}")
         for rule in rule_file.rules:
             calls = ", ".join(rule.match.method or rule.match.path) or "anything"
             _say(f"  {rule.name}: {', '.join(fault.name for fault in rule.do)} at {moment_text(rule)}, on {calls}")
+        for warning in warnings:
+            _say(f"  warning: {warning}")
     ctx.exit(2 if failed else 0)
 
 
@@ -74,15 +75,15 @@ def schema() -> None:
 def scenarios(name: str | None) -> None:
     """List the built-in scenarios, or print one to adapt."""
     from h2scope.config.document import read_file
-    from h2scope.config.rules import locate_rules, scenario_names
+    from h2scope.config.rules import locate_rules, scenario_summaries
 
     if name is not None:
         click.echo(read_file(locate_rules(name)), nl=False)
         return
-    widest = max(map(len, scenario_names()))
-    for each in scenario_names():
-        comments = (line for line in locate_rules(each).read_text().splitlines() if "$schema" not in line)
-        _say(f"{each:<{widest}}  {next(comments).lstrip('# ')}")
+    summaries = scenario_summaries()
+    widest = max(map(len, summaries))
+    for each, summary in summaries.items():
+        _say(f"{each:<{widest}}  {summary}")
 
 
 @command.command("from-log")
@@ -103,13 +104,12 @@ def from_log(log: str) -> None:
 
 @command.command()
 @click.argument("file", type=click.Path())
-@_on_running_proxy
+@on_running_proxy
 def add(file: str, admin: str, admin_token: str | None) -> None:
     """Arm a rule file or scenario on a running proxy.
 
     A rule without `for` expires after ten minutes.
     """
-    from h2scope.cli.admin_client import call_admin
     from h2scope.config.rules import rules_as_json
 
     _show(call_admin(admin, admin_token, "POST", "/api/rules", rules_as_json(file)), "Added")
@@ -117,10 +117,9 @@ def add(file: str, admin: str, admin_token: str | None) -> None:
 
 @command.command("list")
 @click.option("--json", "as_json", is_flag=True, help="Print the API's answer.")
-@_on_running_proxy
+@on_running_proxy
 def list_rules(as_json: bool, admin: str, admin_token: str | None) -> None:
     """Show a running proxy's rules, and how often each matched and fired."""
-    from h2scope.cli.admin_client import call_admin
 
     answer = call_admin(admin, admin_token, "GET", "/api/rules")
     click.echo(json.dumps(answer, indent=2)) if as_json else _show(answer, None)
@@ -128,19 +127,17 @@ def list_rules(as_json: bool, admin: str, admin_token: str | None) -> None:
 
 @command.command()
 @click.argument("name")
-@_on_running_proxy
+@on_running_proxy
 def remove(name: str, admin: str, admin_token: str | None) -> None:
     """Remove one added rule. What it was holding back is passed on."""
-    from h2scope.cli.admin_client import call_admin
 
     _show(call_admin(admin, admin_token, "DELETE", f"/api/rules/{quote(name, safe='')}"), "Removed")
 
 
 @command.command()
-@_on_running_proxy
+@on_running_proxy
 def clear(admin: str, admin_token: str | None) -> None:
     """Remove every added rule. Rules from --rules files stay."""
-    from h2scope.cli.admin_client import call_admin
 
     _show(call_admin(admin, admin_token, "DELETE", "/api/rules"), "Removed")
 
@@ -166,7 +163,7 @@ def _show(answer: dict[str, Any], did: str | None) -> None:
         _say("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
     for rule in answer["rules"]:
         if rule["note"]:
-            _say(f"{rule['name']} {rule['note']}")
+            _say(f"warning: {rule['name']} {rule['note']}")
 
 
 def _say(line: str) -> None:

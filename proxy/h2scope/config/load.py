@@ -12,12 +12,20 @@ from h2scope.config.model import Config, ListenerConfig, ListenerOptions, Upstre
 from h2scope.config.options import run_options
 
 
-def load_config(file: str | Path | None, flags: Mapping[str, Any], variables: Mapping[str, str]) -> Config:
-    """`flags` has the options that were given: text, or for a repeatable one a list of it. `listeners` ends up full."""
+def load_config(
+    file: str | Path | None, flags: Mapping[str, Any], variables: Mapping[str, str], defaults: Mapping[str, str] = {}
+) -> Config:
+    """`flags` has the options that were given: text, or for a repeatable one a list of it. `listeners` ends up full.
+
+    `defaults` take the place of the model's own.
+    """
     root = Node({}, "the command line")
     if file is not None:
         root = parse_document(read_file(file), str(file), Path(file).parent)
         root.value = dict(mapping(root, "the config file"))
+    for name, text in defaults.items():
+        if name != "listen" or "listeners" not in root.value:
+            root.value.setdefault(name, Node(text, "the defaults"))
     for option in run_options():
         if option.name in flags:
             given, where = flags[option.name], option.flag
@@ -81,9 +89,17 @@ def _check(config: Config) -> None:
             _check_listener(listener)
         except ConfigError as error:
             raise ConfigError(f"listener {listener.name!r}: {error}") if len(config.listeners) > 1 else error from None
+    logged = [listener for listener in config.listeners if listener.keylog]
+    if logged and not any(listener.listen_cert or upstream_of(listener).tls for listener in logged):
+        raise ConfigError(
+            "--keylog writes the secrets of TLS that h2scope ends, and it ends none here; give --listen-cert or an "
+            "https:// upstream. To read a capture with a key log, use explain or sniff"
+        )
 
 
 def _check_listener(listener: ListenerConfig) -> None:
+    if listener.listen and not listener.upstream:
+        raise ConfigError("--upstream is needed, as in --upstream 127.0.0.1:2379")
     if not listener.listen or not listener.upstream:
         raise ConfigError("--listen and --upstream are both needed, as in --listen 12379 --upstream 127.0.0.1:2379")
     listen, upstream = parse_address(listener.listen), upstream_of(listener)

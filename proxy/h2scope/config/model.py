@@ -48,6 +48,9 @@ class ListenerOptions(msgspec.Struct, kw_only=True):
     listen_cacert: Annotated[File | None, doc("Require client certificates from this CA.")] = None
     listen_alpn: Annotated[str, doc("The ALPN protocol to prefer when the upstream is plaintext.")] = "h2"
     lend_identity: Annotated[bool, doc("Allow --cert although clients are not verified.")] = False
+    keylog: Annotated[
+        File | None, doc("Append the secrets of the TLS that is ended here to this file, for Wireshark or explain.")
+    ] = None
     connect_timeout: Annotated[Duration, Meta(gt=0), doc("For resolving and dialling the upstream.")] = 5.0
     handshake_timeout: Annotated[Duration, Meta(gt=0), doc("For each TLS handshake that the proxy makes.")] = 10.0
     tcp_keepalive: Annotated[Duration, doc("Silence before TCP keepalive probes; 0 for none.")] = 300.0
@@ -66,6 +69,7 @@ class Config(ListenerOptions, kw_only=True):
     log_backups: Annotated[int, Meta(ge=1, le=1000), doc("Rotated logs to keep.")] = 3
     log_calls: Annotated[bool, doc("Also log the calls that end well.")] = False
     log_keys: Annotated[bool, doc("Also log etcd keys.")] = False
+    key_depth: Annotated[int, Meta(ge=0, le=32), doc("Show this many segments of a key: 2 gives /registry/pods/.")] = 0
     quiet: Annotated[bool, doc("On a terminal, show only what is not routine.")] = False
     rules: Annotated[list[File], doc("A rule file, or a built-in scenario's name. Repeatable.")] = []
     faults: Annotated[

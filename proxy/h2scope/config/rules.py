@@ -25,6 +25,22 @@ def scenario_names() -> list[str]:
     return sorted(path.stem for path in SCENARIOS.glob("*.yaml"))
 
 
+def scenario_summaries() -> dict[str, str]:
+    """By name, the comment that each begins with."""
+    return {name: _scenario(name).read_text().partition("\n")[0].lstrip("# ") for name in scenario_names()}
+
+
+def load_scenario(name: str) -> model.RuleFile:
+    """Never a file of that name, so the name may come from the network."""
+    if name not in scenario_names():
+        raise ConfigError(f"there is no scenario named {name[:80]!r}; {did_you_mean(name[:80], scenario_names())}")
+    return parse_rules(read_file(_scenario(name)), name)
+
+
+def _scenario(name: str) -> Path:
+    return SCENARIOS / f"{name}.yaml"
+
+
 def locate_rules(name: str | Path) -> Path:
     """A file, or else the built-in scenario of that name."""
     path = Path(name)
@@ -38,7 +54,7 @@ def locate_rules(name: str | Path) -> Path:
         raise ConfigError(
             f"there is no rule file or scenario named {str(name)!r}; {did_you_mean(bare, scenario_names())}"
         )
-    return SCENARIOS / f"{bare}.yaml"
+    return _scenario(bare)
 
 
 def load_rules(name: str | Path) -> model.RuleFile:
@@ -89,6 +105,11 @@ def _rule(node: Node, _: str) -> model.RuleSpec:
     for key, child in mapping(node.value["match"], "match").items() if "match" in node.value else ():
         if child.value in (None, [], {}):
             raise child.error(f"`{key}` is empty; leave it out to match everything")
+    match = rule.match
+    if rule.at.name in model.LATER_MOMENTS and (match.key or match.fields) and match.request is None:
+        # These moments have no message of their own, so it is the request that is meant.
+        request = model.RequestMatch(key=match.key, fields=match.fields)
+        return msgspec.structs.replace(rule, match=msgspec.structs.replace(match, key=[], fields={}, request=request))
     return rule
 
 
@@ -118,10 +139,16 @@ def _moment(node: Node, name: str) -> model.Moment:
 def _after(node: Node, name: str) -> model.After:
     if isinstance(node.value, str):
         return model.After(seconds=convert(node, Duration, name))
-    key, argument = _only_key(node, name, "`after` takes a duration, or `{rule: NAME}`")
-    if key != "rule":
-        raise unknown_key(node, key, "after", ["rule"])
-    return model.After(rule=convert(argument, str, key))
+    entries = mapping(node, name)
+    for key in entries:
+        if key not in ("rule", "delay", "traffic"):
+            raise unknown_key(node, key, "after", ["rule", "delay", "traffic"])
+    if set(entries) == {"traffic"}:
+        return model.After(seconds=convert(entries["traffic"], Duration, "traffic"), traffic=True)
+    if "rule" not in entries or "traffic" in entries:
+        raise node.error("`after` takes a duration, `{rule: NAME}`, `{rule: NAME, delay: 2s}` or `{traffic: 2s}`")
+    seconds = convert(entries["delay"], Duration, "delay") if "delay" in entries else 0.0
+    return model.After(seconds=seconds, rule=convert(entries["rule"], str, "rule"))
 
 
 def _fault(node: Node, name: str) -> BaseFault:
@@ -131,9 +158,22 @@ def _fault(node: Node, name: str) -> BaseFault:
     if fault is None:
         where = node.key_places.get(written, node.where)
         raise ConfigError(f"{where}: {written!r} is not a fault; {did_you_mean(written, FAULTS)}")
+    if isinstance(arguments.value, str) and fault.main_argument:
+        arguments = Node({fault.main_argument: arguments}, arguments.where)
+    elif isinstance(arguments.value, str | list):
+        raise arguments.error(f"`{fault.name}` {_how_to_write(fault)}")
     if fault is Set:
         return Set(values=_field_values(arguments, ""))
     return convert(arguments, fault, f"`{fault.name}`")
+
+
+def _how_to_write(fault: type[BaseFault]) -> str:
+    if fault is Set:
+        return "takes fields with values, as in `set: {TTL: 5}`"
+    names = [field.encode_name for field in msgspec.structs.fields(fault)]
+    if not names:
+        return f"takes no arguments; write `do: {fault.name}`"
+    return f"takes keys with values, as in `{fault.name}: {{{names[0]}: ...}}`; its keys are {', '.join(names)}"
 
 
 def _field_values(node: Node, prefix: str) -> dict[str, str]:

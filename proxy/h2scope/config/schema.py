@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import inspect, structs
 
+from h2scope import builtin  # noqa: F401  (the systems add their faults)
 from h2scope.config.fields import type_of, unwrap
 from h2scope.config.model import Config
 from h2scope.rules import model
@@ -54,7 +55,8 @@ def _of_struct(kind: inspect.StructType) -> Schema:
         plain = [moment for moment in MOMENTS if moment not in TIMED_MOMENTS]
         return {"anyOf": [{"enum": plain}, _one_key(dict.fromkeys(TIMED_MOMENTS, duration))]}
     if kind.cls is model.After:
-        return {"anyOf": [duration, _one_key({"rule": _SCALAR})]}
+        a_rule = {"type": "object", "properties": {"rule": _SCALAR, "delay": duration}, "required": ["rule"]}
+        return {"anyOf": [duration, a_rule | {"additionalProperties": False}, _one_key({"traffic": duration})]}
     if kind.cls is BaseFault:
         return _faults(list(FAULTS))
     schema: Schema = {
@@ -69,9 +71,11 @@ def _of_struct(kind: inspect.StructType) -> Schema:
 
 
 def _fault(fault: type[BaseFault]) -> Schema:
-    arguments = {"type": "object", "minProperties": 1} if fault is Set else _of(type_of(fault))
+    arguments: Schema = {"type": "object", "minProperties": 1} if fault is Set else _of(type_of(fault))
     if not _needs_arguments(fault):
         arguments["type"] = ["object", "null"]
+    if fault.main_argument:
+        arguments = {"anyOf": [arguments, arguments["properties"][fault.main_argument]]}
     return arguments | {"description": fault.__doc__}
 
 

@@ -4,6 +4,7 @@ It is shown HEADERS and DATA as the receiver gets them: straight from the scanne
 them go. So a call's record always describes what the client experienced.
 """
 
+from collections.abc import Iterator
 from typing import Final
 
 from msgspec import structs
@@ -13,21 +14,21 @@ from h2scope.connection.dialect import HttpAnswer
 from h2scope.connection.interpreter import Interpreter, path_of
 from h2scope.connection.messages import MessageTracker
 from h2scope.connection.observer import freeze_call, freeze_link
+from h2scope.connection.recall import STREAM_BYTES, Recall
 from h2scope.events import EndKind, Sender, Side
+from h2scope.state.callers import caller_of
 from h2scope.state.frame_ring import FROM_CLIENT
-from h2scope.state.limits import LimitExceeded
 from h2scope.state.link import Link, Peer
 from h2scope.state.observations import Ended, Failed, SeenLink, SentGoaway, Succeeded, WentAway
 from h2scope.state.stream import Route, Stream
 from h2scope.wire import codes, frames, grpc
 from h2scope.wire.flaws import Flaw, flaws_of
 from h2scope.wire.headers import Head
+from h2scope.wire.paths import without_echoes
 
-_RECENT_STREAMS: Final = 256
 _HTTP_BODY_PEEK: Final = 1024
-# A request that is refused for its headers is refused at once, so only those of the latest streams are kept.
-_KEPT_IDS: Final = 16
-_LARGEST_KEPT_HEAD: Final = 8192
+_NAME_OVERHEAD: Final = 40
+_ENDED_AT_ONCE: Final = 8
 
 
 class Calls:
@@ -39,46 +40,44 @@ class Calls:
         self._messages = MessageTracker(scope, link, interpreter.readers)
         self._most_streams: int = scope.limits.streams
         self._most_total: int = scope.limits.total_streams
-        # Ended calls, for the frames that follow an ending: those with a half still open, then two generations.
-        self._lingering: dict[int, Stream] = {}
-        self._recent: dict[int, Stream] = {}
-        self._older: dict[int, Stream] = {}
+        self.recall = Recall(link)
         # Of plain HTTP calls, until they end: the response's head and the start of its body.
         self._answers: dict[int, tuple[Head, bytearray]] = {}
-        self._grpc_routes: dict[bytes, Route] = {}
         # Those of the latest request. Calls that have the same ones share the list.
         self._header_names: list[bytes] = []
-        self._heads: list[Head | None] = [None] * _KEPT_IDS
 
     def find(self, stream_id: int) -> Stream | None:
         stream = self._open.get(stream_id)
         if stream is not None:
             return stream
-        return self._lingering.get(stream_id) or self._recent.get(stream_id) or self._older.get(stream_id)
+        return self.recall.find(stream_id)
 
     def is_live(self, stream_id: int) -> bool:
         """Whether either side may still send on it."""
-        return stream_id in self._open or stream_id in self._lingering
+        return stream_id in self._open or stream_id in self.recall.lingering
 
-    def forget_old(self) -> None:
-        self._older = self._recent
-        self._recent = {}
+    def limit_reached(self) -> str:
+        """The limit that one more call would pass, if any."""
+        if len(self._open) + len(self.recall.lingering) >= self._most_streams:
+            return "streams"
+        return "total_streams" if self._scope.open_streams >= self._most_total else ""
 
-    def tidy(self, now: float) -> None:
-        self.forget_old()
-        if now - self._link.last_call_at > 1.0:
-            self._heads = [None] * _KEPT_IDS
+    def pass_over(self, stream_id: int, limit: str, now: float) -> None:
+        link = self._link
+        link.unfollowed_from = link.unfollowed_from or stream_id
+        link.last_stream_id = stream_id
+        link.calls += 1
+        self._scope.passed_limit(limit, "further calls are not followed, but their resets are logged", now, link)
 
     def open(self, stream_id: int, head: Head, ended: bool, now: float) -> Stream:
         link = self._link
-        if len(self._open) + len(self._lingering) >= self._most_streams:
-            raise LimitExceeded("streams")
-        if self._scope.open_streams >= self._most_total:
-            raise LimitExceeded("total_streams")
         route = head.route
         if route is None:
             route = self._look_up(head, now)
-        stream = Stream(stream_id, route, head.method, now)
+        if link.calls == 0 or head.software != link.client.software:
+            link.client.software = head.software
+            link.caller = caller_of(link.client.address, link.client.tls, head.software, link.listener.client_label)
+        stream = Stream(stream_id, route, head.method, link.caller, now)
         stream.path = head.path
         stream.timeout = head.timeout
         request = stream.request
@@ -88,12 +87,19 @@ class Calls:
         request.header_bytes = head.size
         if not route.grpc:
             request.message_size = head.length
+        own_bytes = len(head.path)
         if head.names is not self._header_names and head.names != self._header_names:
             self._header_names = head.names
+            own_bytes += sum([len(name) + _NAME_OVERHEAD for name in head.names])
+        if own_bytes > STREAM_BYTES:
+            self._link.keep(stream, own_bytes)
+        if self.limit_reached():
+            self._link.keep(stream, STREAM_BYTES)
         stream.header_names = self._header_names
         stream.authority = head.authority
-        self._heads[stream_id % _KEPT_IDS] = head if head.size <= _LARGEST_KEPT_HEAD else None
-        link.client.software = head.software
+        stream.traceparent = head.traceparent
+        stream.request_id = head.request_id
+        self.recall.keep_head(stream_id, head)
         link.client.content_type = head.content_type
         link.last_stream_id = stream_id
         link.calls += 1
@@ -102,13 +108,24 @@ class Calls:
         stream.number = link.calls
         stream.siblings = len(self._open)
         stream.crowd = link.listener.open_calls
+        stream.ended_before = link.listener.ended_calls
         self._scope.open_streams += 1
         if not route.grpc:
             self._tell_http_request(stream, head, now)
         elif not route.long_lived:
             stream.in_flight = True
             self._scope.calls_in_flight += 1
+        if stream.is_watch:
+            self._scope.usage.open_watch(link, stream, stream.prefix)
         return stream
+
+    def identify(self, stream: Stream, route: Route) -> None:
+        """For an open gRPC call whose method was unknown."""
+        stream.route = route
+        stream.method = stream.path = route.name
+        stream.long_lived, stream.work, stream.is_watch = route.long_lived, route.work, route.is_watch
+        if stream.is_watch:
+            self._scope.usage.open_watch(self._link, stream, stream.prefix)
 
     def refuse_if_draining(self, stream: Stream, now: float) -> None:
         """For a call that was on its way when the GOAWAY was sent."""
@@ -122,10 +139,10 @@ class Calls:
         half.header_bytes = head.size
         if not from_client and stream.ending is None:
             if head.http_status >= 200 or head.http_status == 101 or not (half.started or head.http_status):
-                self._start_response(stream, head, rule)
+                self._start_response(stream, head, now, rule)
             if head.status >= 0:
                 stream.status = head.status
-                stream.message = head.message
+                stream.message = self._status_text(stream, head)
             elif stream.grpc and half.started and stream.http_status != 200:
                 # A gRPC client gives up on seeing this, without waiting for the body.
                 self.end(stream, "http", "upstream" if rule is None else "proxy", now, None, rule)
@@ -137,8 +154,13 @@ class Calls:
 
     def charge(self, stream: Stream | None, from_client: bool, length: int, now: float) -> None:
         """The start of a DATA frame of `length` bytes, padding included."""
-        sender = self._link.client if from_client else self._link.upstream
+        link = self._link
+        sender = link.client if from_client else link.upstream
         sender.send_window -= length
+        if from_client and length > 0 and link.prompted_at == 0.0 and link.upstream.unanswered_ping_at == 0.0:
+            link.prompted_at = now
+        elif not from_client and sender.send_window <= 0:
+            link.starved_at = now
         if sender.send_window < 0 and length > 0:
             self.violation(sender, "it sent DATA past the connection's flow-control window")
         if stream is None:
@@ -148,8 +170,10 @@ class Calls:
         if half.ended:
             half.overran = True
             self.violation(sender, f"it sent DATA on stream {stream.id} after its own END_STREAM")
-        receiver = self._link.upstream if from_client else self._link.client
+        receiver = link.upstream if from_client else link.client
         window = max(receiver.initial_window, receiver.acknowledged_window)
+        if not from_client and window + half.credit <= 0:
+            stream.starved_at = now
         if window + half.credit < 0 and length > 0 and len(receiver.unacknowledged) < 2:
             self.violation(sender, f"it sent DATA past the flow-control window of stream {stream.id}")
 
@@ -159,7 +183,7 @@ class Calls:
             half.last_at = now
         half.bytes += end - start
         if stream.grpc:
-            if stream.ending is None and (from_client or not half.opaque):
+            if stream.ending is None and not half.opaque:
                 self._messages.feed(stream, half, data, start, end, now)
                 if stream.in_flight and not from_client and half.message_left == 0:
                     self._scope.reply_seconds += (now - stream.opened_at - self._scope.reply_seconds) / 16
@@ -169,6 +193,11 @@ class Calls:
             if stream.http_status >= 400 or stream.wants_body:
                 peeked += data[start : min(end, start + _HTTP_BODY_PEEK - len(peeked))]
 
+    def offer(self, stream: Stream | None, from_client: bool, payload: bytes, now: float) -> None:
+        """DATA on its way into the editor."""
+        if stream is not None:
+            self._messages.offer(stream, from_client, payload, now)
+
     def end_half(self, stream: Stream, from_client: bool, now: float, rule: str | None) -> None:
         if from_client:
             stream.request.ended = True
@@ -177,15 +206,14 @@ class Calls:
             if stream.id in self._open:
                 self._finish(stream, now, rule)
                 return
-        if stream.request.ended and stream.response.ended and stream.id in self._lingering:
-            self._remember(self._lingering.pop(stream.id))
+        if stream.request.ended and stream.response.ended:
+            self.recall.stop_lingering(stream.id)
 
     def reset(self, stream_id: int, by: Sender, code: int, now: float, rule: str | None) -> None:
         if stream_id in self._open:
             self.end(self._open[stream_id], "rst_stream", by, now, code, rule)
             return
-        if stream_id in self._lingering:
-            self._remember(self._lingering.pop(stream_id))
+        self.recall.stop_lingering(stream_id)
         stream = self.find(stream_id) if by == "client" and code == codes.ENHANCE_YOUR_CALM else None
         if stream is not None and stream.status == codes.OK:
             # The client turns down a response that had already passed in full.
@@ -208,7 +236,9 @@ class Calls:
         """`side` sent it, or a fault did in its name."""
         link = self._link
         refused: list[Stream] = []
-        if side == "upstream":
+        if side == "upstream" and link.has_gaps:  # its calls were not met in the order of their ids
+            refused = [self._open[number] for number in sorted(self._open) if number > sent.last_stream]
+        elif side == "upstream":
             for stream in reversed(self._open.values()):
                 if stream.id <= sent.last_stream:
                     break
@@ -224,36 +254,89 @@ class Calls:
         latest = link.streams.get(link.last_stream_id)
         request = (self._flaws(latest), self._largest_head(latest, now))
         self._scope.observe(WentAway(side, sent, event.routine, *request, at=now, place=link.place(), link=frozen))
-        for stream in refused:
-            self.end(stream, "goaway", event.from_, now, sent.code, sent.rule, frozen)
+        self._end_together(refused, "goaway", event.from_, now, sent.code, sent.rule, frozen)
 
     def end_all(self, how: EndKind, by: Sender, now: float, rule: str | None) -> None:
-        frozen = freeze_link(self.interpreter, self._link) if self._open else None
-        for stream in list(self._open.values()):
-            self.end(stream, how, by, now, None, rule, frozen)
+        if self._open:
+            frozen = freeze_link(self.interpreter, self._link)
+            self._end_together(list(self._open.values()), how, by, now, None, rule, frozen)
+        if how == "unseen":
+            self.recall.lingering = {}
 
-    def end(
-        self, stream: Stream, how: EndKind, by: Sender, now: float, code: int | None, rule: str | None,
-        frozen: SeenLink | None = None,
+    def end(self, stream: Stream, how: EndKind, by: Sender, now: float, code: int | None, rule: str | None) -> None:
+        """Every ending but a good one that nobody asked to see."""
+        self._conclude(stream, how, by, now, code, rule, None)
+
+    def violation(self, peer: Peer, what: str) -> None:
+        # With bytes missing, windows and settings are unknown, and a frame may have been misread.
+        if not peer.violation and not self._link.has_gaps:
+            peer.violation = what
+
+    def _end_together(
+        self, streams: list[Stream], how: EndKind, by: Sender, now: float, code: int | None, rule: str | None,
+        frozen: SeenLink,
     ) -> None:  # fmt: skip
-        """Every ending but a good one that nobody asked to see. Calls that end together share one `frozen` link."""
+        """A crowd stops being open at once. Its calls are counted and logged later, so that no traffic waits."""
+        if len(streams) <= _ENDED_AT_ONCE:
+            for stream in streams:
+                self._conclude(stream, how, by, now, code, rule, frozen)
+            return
+        link = self._link
+        meanwhile = outcomes.ending_of(link, self.interpreter.library_of(link), streams[0], how, by, code, rule, now)
+        for stream in streams:
+            self._take_off(stream)
+            stream.ending = meanwhile
+        self.recall.add_crowd(streams)
+        streams.reverse()
+        self._scope.later(self._conclude_each(streams, how, by, now, code, rule, frozen))
+
+    def _conclude_each(
+        self, streams: list[Stream], how: EndKind, by: Sender, now: float, code: int | None, rule: str | None,
+        frozen: SeenLink,
+    ) -> Iterator[None]:  # fmt: skip
+        while streams:
+            stream = streams.pop()
+            self._scope.open_streams -= 1
+            self._tell_of_end(stream, how, by, now, code, rule, frozen)
+            self.recall.slim(stream)
+            yield
+
+    def _conclude(
+        self, stream: Stream, how: EndKind, by: Sender, now: float, code: int | None, rule: str | None,
+        frozen: SeenLink | None,
+    ) -> None:  # fmt: skip
+        self._take_off(stream)
+        self._scope.open_streams -= 1
+        self._tell_of_end(stream, how, by, now, code, rule, frozen)
+        self.recall.add(stream, how == "trailers" or how == "http" or how == "end_stream")
+
+    def _tell_of_end(
+        self, stream: Stream, how: EndKind, by: Sender, now: float, code: int | None, rule: str | None,
+        frozen: SeenLink | None,
+    ) -> None:  # fmt: skip
+        """Calls that end together share one `frozen` link."""
         link, scope = self._link, self._scope
-        self._retire(stream, how == "trailers" or how == "http" or how == "end_stream")
         if not stream.grpc:
             self._tell_http_response(stream, now)
         ending = outcomes.ending_of(link, self.interpreter.library_of(link), stream, how, by, code, rule, now)
         stream.ending = ending
         if how != "unseen":
-            self._count(stream, ending.status, now)
+            self._count(stream, ending.status, ending.routine, now)
+        else:
+            scope.usage.catch_up(link, [stream])
+        if stream.watches is not None:
+            scope.usage.close_watches(link, stream)
         reader = self.interpreter.readers.get(stream.route)
         if reader is not None:
             try:
                 reader.ended(link, stream, ending)
             except Exception as error:
                 scope.internal_error("dialect", error, now, link)
-        went_wrong = ending.status != codes.OK and how != "unseen"
+        went_wrong = not ending.went_well() and how != "unseen"
         if went_wrong or scope.log_calls:
             scope.emit(reports.call_event(scope, link, stream, ending), now, link)
+        if scope.taps and how != "unseen":
+            reports.tell_taps(scope, link, stream, ending)
         if went_wrong and ending.routine:
             frozen = frozen or freeze_link(self.interpreter, link)
             scope.observe(freeze_call(Ended, link, frozen, stream, now, (), ending=ending))
@@ -261,15 +344,18 @@ class Calls:
             frozen = frozen or freeze_link(self.interpreter, link)
             scope.observe(freeze_call(Failed, link, frozen, stream, now, self._flaws(stream), ending=ending))
 
-    def violation(self, peer: Peer, what: str) -> None:
-        if not peer.violation:
-            peer.violation = what
-
     def _flaws(self, stream: Stream | None) -> tuple[Flaw, ...]:
-        if stream is None or self._link.client.speaks != "h2" or self._link.last_stream_id - stream.id >= _KEPT_IDS:
-            return ()
-        head = self._heads[stream.id % _KEPT_IDS]
-        return () if head is None else flaws_of(head.fields, stream.grpc)
+        head = self._request_of(stream) if stream is not None and self._link.client.speaks == "h2" else None
+        return () if head is None or head.is_partial else flaws_of(head.fields, head.grpc)
+
+    def _status_text(self, stream: Stream, answer: Head) -> str:
+        if not answer.message:
+            return ""
+        head = self._request_of(stream)
+        return without_echoes(answer.message, stream.path, stream.method, () if head is None else head.fields)
+
+    def _request_of(self, stream: Stream) -> Head | None:
+        return self.recall.head_of(stream.id)
 
     def _largest_head(self, latest: Stream | None, now: float) -> int:
         """The size of the largest header block that the client sent just before, and that got no answer."""
@@ -282,54 +368,61 @@ class Calls:
         return max(sizes.values(), default=0)
 
     def _finish(self, stream: Stream, now: float, rule: str | None) -> None:
-        if stream.status == codes.OK and stream.grpc and stream.notes is None and not self._scope.log_calls:
-            self._retire(stream, True)
-            self._count(stream, codes.OK, now)
+        scope = self._scope
+        is_plain = stream.status == codes.OK or (stream.status == codes.UNSEEN and stream.message == "")
+        is_plain = is_plain and stream.grpc and stream.notes is None and stream.watches is None
+        if is_plain and not scope.log_calls and not (scope.taps and reports.is_tapped(scope, self._link, stream, now)):
+            self._take_off(stream)
+            scope.open_streams -= 1
+            self._count(stream, stream.status, True, now)
+            self.recall.add(stream, True)
             return
         how: EndKind = "trailers" if stream.status >= 0 else "end_stream" if stream.grpc else "http"
+        if how == "end_stream" and stream.method == codes.UNKNOWN_METHOD and stream.response.messages == 0:
+            # It need not have been gRPC at all, unless it has no body either, on a connection that carries gRPC.
+            how = how if self._link.carries_grpc and stream.response.bytes == 0 else "unseen"
         self.end(stream, how, "upstream" if rule is None else "proxy", now, None, rule)
 
-    def _retire(self, stream: Stream, may_linger: bool) -> None:
+    def _take_off(self, stream: Stream) -> None:
         del self._open[stream.id]
-        self._scope.open_streams -= 1
         self._link.listener.open_calls -= 1
         self._land(stream)
-        if may_linger and not (stream.request.ended and stream.response.ended):
-            self._lingering[stream.id] = stream
-        else:
-            self._remember(stream)
 
     def _land(self, stream: Stream) -> None:
         if stream.in_flight:
             stream.in_flight = False
             self._scope.calls_in_flight -= 1
 
-    def _remember(self, stream: Stream) -> None:
-        stream.request.partial = None
-        stream.response.partial = None
-        if len(self._recent) >= _RECENT_STREAMS:
-            self.forget_old()
-        self._recent[stream.id] = stream
-
-    def _count(self, stream: Stream, status: int, now: float) -> None:
-        route, link = stream.route, self._link
-        if not stream.grpc:
+    def _count(self, stream: Stream, status: int, is_routine: bool, now: float) -> None:
+        route, link, may_have_failed = stream.route, self._link, False
+        if status == codes.UNSEEN:
+            may_have_failed = stream.response.bytes == 0 and stream.method != codes.UNKNOWN_METHOD
+            route.unseen += 1
+            route.unseen_failures += 0 if is_routine else 1
+            status = codes.OK if is_routine else status
+        elif not stream.grpc:
             route.outcomes[stream.http_status // 100] += 1
         else:
             route.outcomes[status if status < len(route.outcomes) else codes.UNKNOWN] += 1
-        if status == codes.OK and (stream.http_status < 400 or stream.message == ""):
+        # It is no error when the client ends a stream that never ends otherwise.
+        self._scope.usage.count(link, stream, status != codes.OK and not (stream.long_lived and is_routine), now)
+        if status == codes.OK and not may_have_failed and (stream.http_status < 400 or stream.message == ""):
             route.last_ok_at = now
             link.listener.successes = None
             if stream.http_status < 400:
                 route.is_served = True
-                if route.wants_sample(stream, now - link.sampled_at >= 1.0, now):
+                if not stream.is_late() and route.wants_sample(stream, now - link.sampled_at >= 1.0, now):
                     link.sampled_at = now
                     frozen = freeze_link(self.interpreter, link)
                     self._scope.observe(freeze_call(Succeeded, link, frozen, stream, now, self._flaws(stream)))
-        if not stream.long_lived and stream.request.messages <= 1 and stream.response.messages <= 1:
+        if stream.is_short():
             route.time_call(now - stream.opened_at)
 
-    def _start_response(self, stream: Stream, head: Head, rule: str | None) -> None:
+    def _start_response(self, stream: Stream, head: Head, now: float, rule: str | None) -> None:
+        stream.answered_at = now
+        stream.link_starved = self._link.starved
+        if stream.opened_at <= self._link.prompted_at <= stream.request.last_at:
+            self._link.prompted_at = 0.0  # its PING would have come first, so there will be none
         response = stream.response
         response.started = True
         response.encoding = head.encoding
@@ -345,11 +438,13 @@ class Calls:
             if head.via:
                 upstream.via = head.via
         if not stream.grpc:
-            stream.message = head.message
+            stream.message = self._status_text(stream, head)
             self._answers[stream.id] = (head, bytearray())
+            if head.size > STREAM_BYTES:
+                self._link.keep(stream, head.size)
 
     def _look_up(self, head: Head, now: float) -> Route:
-        route = self._grpc_routes.get(head.target) if head.grpc else None
+        route = self._link.listener.grpc_routes.get(head.target) if head.grpc else None
         if route is not None:
             head.path = head.method = route.name
         else:
@@ -357,11 +452,12 @@ class Calls:
             head.method = self.interpreter.method_of(head.path, head.grpc)
             route = self.interpreter.route_of(self._link, head.method, head.grpc, now)
             if head.grpc and route.name.encode() == head.target:
-                self._grpc_routes[head.target] = route
+                self._link.listener.grpc_routes[head.target] = route
         head.route = route
         return route
 
     def _tell_http_request(self, stream: Stream, head: Head, now: float) -> None:
+        stream.verb = head.verb
         try:
             dialect = self.interpreter.dialect_of(stream.path)
             if dialect is not None:

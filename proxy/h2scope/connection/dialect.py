@@ -19,12 +19,40 @@ class HttpAnswer(NamedTuple):
     body: bytes
 
 
+class Glimpse(NamedTuple):
+    """A message, or its start."""
+
+    message: bytes
+    is_whole: bool
+
+
+class Glimpses(NamedTuple):
+    """Of a call whose method is unknown: a request, a response, or the one with its answer."""
+
+    request: Glimpse | None
+    response: Glimpse | None
+    # One side has sent more than one message; or else, the call was seen from its start.
+    is_stream: bool
+    is_first: bool
+    # What `Dialect.progress` gave when the request was sent.
+    progress: int
+
+
+class Guess(NamedTuple):
+    """All methods that fit, with "" for any that has no name here. A `hint` is believed once it keeps coming."""
+
+    suspects: frozenset[str]
+    hint: str = ""
+
+
 class Dialect:
     """One instance serves a whole proxy or capture. It tells diagnosis what it learns through `scope.observe`."""
 
     name: ClassVar[str]
     # The messages whose fields rules can read and set.
     shapes: ClassVar[Shapes] = {}
+    # Every method of its gRPC packages, so that a misspelt one in a rule can be pointed out.
+    methods: ClassVar[tuple[str, ...]] = ()
     # The protocols that `recognise` names, and how the ALPN names of its private ones begin.
     protocols: ClassVar[Mapping[str, Speech]] = {}
     private_alpn: ClassVar[tuple[str, ...]] = ()
@@ -38,6 +66,18 @@ class Dialect:
     def describe(self, route: Route) -> MessageReader | None:
         """Fill in a gRPC method that is seen for the first time, and give its reader."""
         return None
+
+    def guess(self, link: Link, glimpses: Glimpses) -> Guess | None:
+        """For a capture that missed a call's path. None unless the messages are known to be this system's."""
+        return None
+
+    def is_answer(self, message: bytes) -> bool:
+        """Whether only a server of this system can have sent a message that begins so."""
+        return False
+
+    def progress(self, link: Link) -> int:
+        """A number that this link's server raises with each write, as far as it has been seen."""
+        return 0
 
     def http_route(self, path: str) -> str | None:
         """A name for this URL path that holds no key or token, if the path is this dialect's."""

@@ -1,15 +1,23 @@
 """The way out toward one side. Every byte passes a `Gate`; byte-level faults put a `Shaper` in front of it."""
 
+from collections.abc import Callable
+
+from h2scope.connection.edit.order import Order
 from h2scope.connection.edit.shaper import Shaper
 
 
 class Gate:
     def __init__(self) -> None:
         self.shaper: Shaper | None = None
+        # Set while an editor takes frames and has changed none.
+        self.order: Order | None = None
         self._ready: list[bytes] = []
         self._shut = False
 
     def push(self, data: bytes, now: float) -> None:
+        order = self.order
+        if order is not None:
+            data = order.write(data)
         if self._shut or not data:
             return
         shaper = self.shaper
@@ -18,6 +26,12 @@ class Gate:
         else:
             shaper.push(data, now)
             self.advance(now)
+
+    def end_order(self, with_unwritten: bool, now: float) -> None:
+        """Let go of what waited for its turn, and `with_unwritten` also of the frames that it waited for."""
+        order, self.order = self.order, None
+        if order is not None:
+            self.push(order.rest(with_unwritten), now)
 
     def take(self) -> bytes:
         ready = self._ready
@@ -37,8 +51,23 @@ class Gate:
         shaper = self.shaper
         if shaper is not None:
             self._ready += shaper.release(now)
+            shaper.tell_passed(now)
             if shaper.spent():
                 self.shaper = None
+
+    def is_clear(self) -> bool:
+        """Whether what is pushed goes out at once."""
+        return self.shaper is None and not self._shut
+
+    def once_passed(self, action: Callable[[float], None], now: float) -> None:
+        """Call it, with the time, once all that has been pushed has gone out. A shut gate never does."""
+        if self.shaper is not None and self.shaper.holding():
+            self.shaper.once_passed(action)
+        elif not self._shut:
+            action(now)
+
+    def shaped_bytes(self) -> int:
+        return 0 if self.shaper is None else self.shaper.queued
 
     def full(self) -> bool:
         """The sender should not be read until a fault lets some of its bytes go."""

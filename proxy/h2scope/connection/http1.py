@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from http import HTTPStatus
 
 import h11
@@ -17,6 +18,10 @@ from h2scope.wire.headers import Field, Head
 
 # h11 copies what is left of its input whenever it is asked where a message ended.
 _SLICE = 16_384
+# As many bytes as take the effort of one HTTP/2 frame.
+_HEAD_BYTES_AN_EFFORT = 32
+_BODY_BYTES_AN_EFFORT = 256
+_EXCHANGE_BYTES = 256
 
 
 class SwitchedProtocols(InspectionError):
@@ -32,6 +37,9 @@ class _RoundTrip:
     request_withheld: bool = False
     response_withheld: bool = False
     upstream_done: bool = False
+    # How much of the response has been written. A fault can keep that from the client for a while, or for good.
+    begun: bool = False
+    answered: bool = False
     # What a fault says in the response's place, with the rule's name.
     answer: tuple[Head, bytes, bytes, str] | None = None
 
@@ -57,6 +65,8 @@ class Http1Session:
         self._exchanges: deque[_RoundTrip] = deque()
         self._sending: _RoundTrip | None = None
         self._now = 0.0
+        # What `calls` is to be told of the response's bytes that are parsed and not yet pushed.
+        self._untold: list[Callable[[float], None]] = []
         # Set while rules are armed. The first is told of each request, and the second of each moment.
         self.plan: Callable[[Stream, Head], None] | None = None
         self.at_moment: Callable[[str, Stream], None] | None = None
@@ -77,6 +87,19 @@ class Http1Session:
         if not self._withheld(reader) and (reader.in_body or self.plan is None):
             reader.gate.push(reader.unparsed[reader.forwarded :], now)
             reader.forwarded = len(reader.unparsed)
+
+    def expect_answer_to(self, stream: Stream) -> None:
+        """Its request passed unseen."""
+        self._exchanges.append(_RoundTrip(stream, b"GET", False))
+
+    def bytes_for(self, from_client: bool, effort: int) -> int:
+        in_body = (self._requests if from_client else self._responses).in_body
+        return effort * (_BODY_BYTES_AN_EFFORT if in_body else _HEAD_BYTES_AN_EFFORT)
+
+    def held_bytes(self) -> int:
+        """h11 has a copy of all that it has yet to parse."""
+        unparsed = len(self._requests.unparsed) + len(self._responses.unparsed)
+        return 2 * unparsed + len(self._exchanges) * _EXCHANGE_BYTES
 
     def give_up(self, from_client: bool, now: float) -> None:
         reader = self._requests if from_client else self._responses
@@ -104,7 +127,7 @@ class Http1Session:
     def withhold(self, stream: Stream) -> bool:
         """Keep the upstream's answer from the client, and the request from the upstream if it has not gone yet."""
         exchange = self._exchange_of(stream)
-        if exchange is None or stream.response.started:
+        if exchange is None or exchange.begun:
             return False
         exchange.response_withheld = True
         if exchange is self._sending and not self._requests.in_body:
@@ -135,7 +158,7 @@ class Http1Session:
                 elif isinstance(event, h11.Response | h11.InformationalResponse):
                     self._on_response(event)
                 elif isinstance(event, h11.Data):
-                    self._calls.body(*self._subject(reader), bytes(event.data), 0, len(event.data), self._now)
+                    self._on_body(reader, bytes(event.data))
                     continue
                 elif not isinstance(event, h11.EndOfMessage):
                     raise InspectionError("the HTTP/1 messages are out of step")
@@ -174,6 +197,23 @@ class Http1Session:
         if not self._withheld(reader):
             reader.gate.push(reader.unparsed[reader.forwarded : parsed], self._now)
         reader.unparsed, reader.forwarded = reader.unparsed[parsed:], max(0, reader.forwarded - parsed)
+        if reader is self._responses:
+            untold, self._untold = self._untold, []
+            for tell in untold:
+                reader.gate.once_passed(tell, self._now)
+
+    def _tell_once_pushed(self, tell: Callable[[float], None]) -> None:
+        if self._untold or not self._responses.gate.is_clear():
+            self._untold.append(tell)
+        else:
+            tell(self._now)
+
+    def _on_body(self, reader: _Reader, data: bytes) -> None:
+        tell = partial(self._calls.body, *self._subject(reader), data, 0, len(data))
+        if reader is self._requests:
+            tell(self._now)
+        elif not self._withheld(reader):
+            self._tell_once_pushed(tell)
 
     def _on_request(self, request: h11.Request) -> None:
         head = self._head([(b":method", request.method, False), (b":path", request.target, False)], request)
@@ -204,7 +244,8 @@ class Http1Session:
         if not exchange.response_withheld:
             head = self._head([(b":status", b"%d" % response.status_code, False)], response)
             head.status = -1
-            self._calls.headers(exchange.stream, False, head, switching, self._now, None)
+            exchange.begun = True
+            self._tell_once_pushed(partial(self._calls.headers, exchange.stream, False, head, switching, rule=None))
         if switching:
             raise SwitchedProtocols("the connection was upgraded from HTTP/1")
 
@@ -214,8 +255,12 @@ class Http1Session:
         exchange.upstream_done = True
         self._responses.in_body = False
         if not exchange.response_withheld:
-            self._calls.end_half(exchange.stream, False, self._now, None)
+            self._end_response(exchange, None)
         self._send_answers()
+
+    def _end_response(self, exchange: _RoundTrip, rule: str | None) -> None:
+        exchange.begun = exchange.answered = True
+        self._responses.gate.once_passed(partial(self._calls.end_half, exchange.stream, False, rule=rule), self._now)
 
     def _send_answers(self) -> None:
         """Responses go in the order of their requests, so an injected one waits for those before it."""
@@ -223,13 +268,14 @@ class Http1Session:
             if exchange.answer is not None:
                 head, written, body, rule = exchange.answer
                 exchange.answer = None
-                self._responses.gate.push(written + body, self._now)
-                self._calls.headers(exchange.stream, False, head, False, self._now, rule)
-                self._calls.body(exchange.stream, False, body, 0, len(body), self._now)
-                self._calls.end_half(exchange.stream, False, self._now, rule)
-            if not exchange.stream.response.ended:
+                gate, stream = self._responses.gate, exchange.stream
+                gate.push(written + body, self._now)
+                gate.once_passed(partial(self._calls.headers, stream, False, head, False, rule=rule), self._now)
+                gate.once_passed(partial(self._calls.body, stream, False, body, 0, len(body)), self._now)
+                self._end_response(exchange, rule)
+            if not exchange.answered:
                 break
-        while self._exchanges and self._exchanges[0].upstream_done and self._exchanges[0].stream.response.ended:
+        while self._exchanges and self._exchanges[0].upstream_done and self._exchanges[0].answered:
             self._exchanges.popleft()
 
     def _head(self, pseudo: list[Field], message: h11.Request | h11.Response | h11.InformationalResponse) -> Head:

@@ -9,6 +9,7 @@ from h2scope.connection.calls import Calls
 from h2scope.connection.edit.editor import Editor
 from h2scope.connection.edit.injector import Injector
 from h2scope.connection.gate import Gate
+from h2scope.connection.late.strays import Strays
 from h2scope.connection.scanner import FrameScanner
 from h2scope.state import frame_ring
 from h2scope.state.limits import InspectionError, LimitExceeded
@@ -22,31 +23,26 @@ from h2scope.wire.text import wire_text
 
 FLOOD_WINDOW: Final = 10.0
 _REMEMBERED_SETTINGS: Final = 32
+_SETTINGS_BYTES: Final = 1024
 
 
 class FloodMeter:
-    """Counts, for both directions, the frames that cost the proxy work and carry no call."""
+    """Counts, for both directions, the frames in a row that cost the proxy work and carry no call."""
 
-    def __init__(self, scope: Scope, now: float) -> None:
-        self._most_resets: int = scope.limits.resets
-        self._most_idle: int = scope.limits.idle_frames
+    def __init__(self, scope: Scope, link: Link, now: float) -> None:
+        self._scope = scope
+        self._link = link
+        self._most: int = scope.limits.idle_frames
         self._since = now
-        self._resets = 0
         self.idle_frames = 0
 
-    def count(self, is_reset: bool, now: float) -> None:
+    def count(self, now: float) -> None:
         if now - self._since > FLOOD_WINDOW:
             self._since = now
-            self._resets = 0
             self.idle_frames = 0
-        if is_reset:
-            self._resets += 1
-            if self._resets > self._most_resets:
-                raise LimitExceeded("resets")
-        else:
-            self.idle_frames += 1
-            if self.idle_frames > self._most_idle:
-                raise LimitExceeded("idle_frames")
+        self.idle_frames += 1
+        if self.idle_frames == self._most + 1:
+            self._scope.passed_limit("idle_frames", "the connection is still inspected", now, self._link)
 
 
 class Http2Direction(FrameScanner):
@@ -54,6 +50,7 @@ class Http2Direction(FrameScanner):
         self, scope: Scope, link: Link, from_client: bool, calls: Calls, floods: FloodMeter, gate: Gate
     ) -> None:
         super().__init__(gate, scope.limits)
+        self._scope = scope
         self._link = link
         self._from_client = from_client
         self._origin = frame_ring.FROM_CLIENT if from_client else frame_ring.FROM_UPSTREAM
@@ -66,13 +63,35 @@ class Http2Direction(FrameScanner):
         self._most_unacknowledged: int = scope.limits.unacknowledged_settings
         # Set only while rules are armed or an edit is in force, so that otherwise they cost one test a frame.
         self.injector: Injector | None = None
+        # Set once bytes of the connection are missing.
+        self.strays: Strays | None = None
         # The DATA frame that is passing through in pieces.
         self._data_stream: Stream | None = None
         self._data_ends_stream = False
 
+    def held_bytes(self) -> int:
+        settings = len(self._sender.unacknowledged) * _SETTINGS_BYTES
+        return self.pending_bytes() + self._decoder.held_bytes() + settings
+
+    def forget_cached(self) -> None:
+        self._decoder.forget_cached()
+
+    def lose_place(self) -> None:
+        """Frames have passed unseen, header blocks perhaps among them."""
+        self.start_over()
+        self._data_stream = None
+        self._decoder.forget_table()
+
+    def passing_stream(self) -> Stream | None:
+        return self._data_stream
+
     def wants_whole(self, kind: int) -> bool:
         injector = self.injector
-        return injector is not None and (kind != frames.DATA or injector.editor is not None)
+        if injector is None or (kind == frames.DATA and injector.editor is None):
+            return False
+        # The receiver refuses a frame that is too large on seeing its length, and the rest may never come.
+        length = frames.read_u24(self.data, self.start) if self.start + 3 <= len(self.data) else 0
+        return length <= self._receiver.largest_frame or (injector.editor is not None and injector.editor.edited)
 
     def on_boundary(self) -> None:
         injector = self.injector
@@ -85,15 +104,19 @@ class Http2Direction(FrameScanner):
         if body_end > body_start and length > 0:
             self._carried_a_call()
         else:
-            self._floods.count(False, self.now)
+            self._floods.count(self.now)
         if stream_id == 0:
             self._violation("it sent DATA on stream 0")
+        if self.strays is not None:
+            self.strays.meet_data(self._from_client, stream_id, self.data, body_start, length, self.now)
         stream = self._calls.find(stream_id)
         ends = flags & frames.END_STREAM != 0
         whole = body_end <= len(self.data)
         editor = self._editor() if whole else None
         if editor is not None:
-            editor.data(self._from_client, stream_id, stream, self.take(), self.data[body_start:body_end], ends)
+            payload = self.data[body_start:body_end]
+            self._calls.offer(stream, self._from_client, payload, self.now)
+            editor.data(self._from_client, stream_id, stream, self.take(), payload, ends)
             return
         self._calls.charge(stream, self._from_client, length, self.now)
         if not whole:
@@ -124,6 +147,10 @@ class Http2Direction(FrameScanner):
         self._note(kind, flags, stream_id, frames.read_u24(self.data, self.start))
         head = self._decoder.decode(block)
         ends = flags & frames.END_STREAM != 0
+        if self.strays is not None and kind == frames.HEADERS:
+            self._carried_a_call()
+            self.strays.headers(self._from_client, stream_id, head, ends, self.now)
+            return
         if kind == frames.HEADERS and self._from_client and stream_id & 1 and stream_id > self._link.last_stream_id:
             self._on_request(stream_id, head, ends)
             return
@@ -131,7 +158,7 @@ class Http2Direction(FrameScanner):
         if stream is not None:
             self._carried_a_call()
         else:
-            self._floods.count(False, self.now)
+            self._floods.count(self.now)
             if stream_id == 0 or (self._from_client and not stream_id & 1):
                 self._violation(f"it sent {frames.type_name(kind)} on stream {stream_id}, which it may not open")
         editor = self._editor()
@@ -145,8 +172,13 @@ class Http2Direction(FrameScanner):
 
     def _on_request(self, stream_id: int, head: Head, ends: bool) -> None:
         self._carried_a_call()
-        stream = self._calls.open(stream_id, head, ends, self.now)
         injector = self.injector
+        # An edit must know every stream of its connection. There, those beyond a limit count as buffers.
+        limit = self._calls.limit_reached() if injector is None else ""
+        if limit:
+            self._calls.pass_over(stream_id, limit, self.now)
+            return
+        stream = self._calls.open(stream_id, head, ends, self.now)
         if injector is not None:
             if head.clear_of is not injector.rule_set:
                 injector.plan(stream, head)
@@ -163,7 +195,8 @@ class Http2Direction(FrameScanner):
         body = self.start + frames.HEADER_SIZE
         length = self.end - body
         self._note(kind, flags, stream_id, length)
-        self._floods.count(kind == frames.RST_STREAM or kind == frames.GOAWAY, self.now)
+        if kind != frames.RST_STREAM and kind != frames.GOAWAY:
+            self._floods.count(self.now)
         if kind == frames.WINDOW_UPDATE and length == 4:
             self._on_window_update(stream_id, frames.read_u31(self.data, body))
         elif kind == frames.PING and length == 8 and stream_id == 0:
@@ -190,23 +223,35 @@ class Http2Direction(FrameScanner):
         if increment == 0:
             self._violation("it sent a WINDOW_UPDATE of 0")
             return
+        link = self._link
         if stream_id == 0:
             self._receiver.send_window += increment
+            if self._from_client and link.starved_at > 0.0:
+                link.starved += self.now - link.starved_at
+                link.starved_at = 0.0
         else:
             stream = self._calls.find(stream_id)
             if stream is not None:
                 (stream.response if self._from_client else stream.request).credit += increment
+                if self._from_client and stream.starved_at > 0.0:
+                    stream.starved += self.now - stream.starved_at
+                    stream.starved_at = 0.0
         editor = self._editor()
         if editor is not None:
             editor.window_update(self._from_client, stream_id, self.take(), increment)
 
     def _on_ping(self, ack: bool, payload: bytes) -> None:
+        editor = self._editor()
         if ack:
-            editor = self._editor()
             if editor is not None and editor.ping_answer(self._from_client, self.take(), payload):
                 return
+            if not self._from_client and self._receiver.unanswered_ping_at > 0.0:
+                self._scope.usage.time_ping(self._link, self._receiver.unanswered_ping_at, self.now)
             self._receiver.unanswered_ping_at = 0.0
             self._receiver.ping_answered_at = self.now
+            return
+        if editor is not None and self._from_client and editor.answers_client_ping(payload):
+            self.take()
             return
         sender = self._sender
         sender.pings += 1
@@ -214,11 +259,16 @@ class Http2Direction(FrameScanner):
             sender.unanswered_ping_at = self.now
         if payload != frames.BANDWIDTH_PING:
             sender.ping_times = [*sender.ping_times[1 - RECENT_PINGS :], self.now]
+        elif not self._from_client and self._link.prompted_at > 0.0:
+            self._scope.usage.time_ping(self._link, self._link.prompted_at, self.now)
+            self._link.prompted_at = 0.0
 
     def _on_reset(self, stream_id: int, code: int) -> None:
         self._sender.resets += 1
         if stream_id == 0:
             self._violation("it sent RST_STREAM on stream 0")
+        if self.strays is not None:
+            self.strays.meet_reset(stream_id, code, self.now)
         editor = self._editor()
         if editor is not None:
             editor.reset(self._from_client, stream_id, self.take(), code)
@@ -229,7 +279,11 @@ class Http2Direction(FrameScanner):
     def _on_settings(self, values: dict[int, int]) -> None:
         sender = self._sender
         if len(sender.unacknowledged) >= self._most_unacknowledged:
-            raise LimitExceeded("unacknowledged_settings")
+            if sender.unacknowledged[0] is None:  # an injected one, whose ack must not pass
+                raise LimitExceeded("unacknowledged_settings")
+            del sender.unacknowledged[0]
+            sender.forgotten_settings += 1
+            self._scope.passed_limit("unacknowledged_settings", "the oldest are forgotten", self.now, self._link)
         if len(values) + len(sender.settings) > _REMEMBERED_SETTINGS:
             values = {key: value for key, value in values.items() if key < _REMEMBERED_SETTINGS}
         sender.unacknowledged.append(values)
@@ -250,7 +304,11 @@ class Http2Direction(FrameScanner):
         if not receiver.unacknowledged:
             self._violation("it acknowledged SETTINGS that were never sent")
             return
-        values = receiver.unacknowledged.pop(0)
+        values: dict[int, int] | None = {}
+        if receiver.forgotten_settings:
+            receiver.forgotten_settings -= 1
+        else:
+            values = receiver.unacknowledged.pop(0)
         if values is not None:
             receiver.acknowledged_window = values.get(codes.INITIAL_WINDOW_SIZE, receiver.acknowledged_window)
             receiver.acknowledged_frame_size = values.get(codes.MAX_FRAME_SIZE, receiver.acknowledged_frame_size)

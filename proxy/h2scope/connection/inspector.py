@@ -7,13 +7,18 @@ from h2scope.connection.edit.injector import Injector
 from h2scope.connection.gate import Gate
 from h2scope.connection.http1 import Http1Session
 from h2scope.connection.http2 import FloodMeter, Http2Direction
+from h2scope.connection.late.joiner import Joiner
 from h2scope.connection.tls_watch import TlsWatch
 from h2scope.state.link import Link
 from h2scope.state.scope import Scope
 from h2scope.wire import first_bytes, frames
+from h2scope.wire.footing import begins_with_frame
 
 # Room for the longest PROXY header.
 _LONGEST_OPENING: Final = 66_000
+_HTTP2: Final = first_bytes.Opening("h2", "h2")
+# Bytes of a protocol that is not yet known may be anything.
+_OPENING_BYTES_AN_EFFORT: Final = 32
 
 
 class Inspector:
@@ -28,6 +33,8 @@ class Inspector:
         self._responses: Http2Direction | None = None
         self._http1: Http1Session | None = None
         self._tls: TlsWatch | None = None
+        # Once bytes are missing, this has the readers of HTTP/2 and HTTP/1 in its care.
+        self._joiner: Joiner | None = None
         # What a side has sent while its reader is not yet known; None from then on.
         self._client_opening: bytes | None = b""
         self._upstream_opening: bytes | None = b""
@@ -42,6 +49,57 @@ class Inspector:
             self._http1.plan = self._http1.at_moment = None
         if injector is not None:
             injector.follow(self._requests, self._responses, self._http1)
+
+    def join_late(self, now: float) -> Joiner:
+        self.stop(now)
+        joiner = self._joiner = Joiner(self._scope, self._link, self._calls, (self._to_upstream, self._to_client), now)
+        return joiner
+
+    def miss(self, from_client: bool, size: int | None, now: float) -> bool:
+        """False if the gap ends what was being read."""
+        joiner = self._joiner
+        if joiner is None:
+            if self._link.client.speaks not in ("", "h2", "http1"):
+                return self._tls is None
+            if self._link.inspection != "full" and self._client_opening is None:
+                return True
+            requests, responses = self._requests, self._responses if self._upstream_opening is None else None
+            self._requests = self._responses = None
+            joiner = self.join_late(now)
+            joiner.take_over(requests, responses)
+        joiner.miss(from_client, size, now)
+        return True
+
+    def reach(self, from_client: bool, data: bytes, at: int, effort: int) -> int:
+        direction = self._requests if from_client else self._responses
+        if (self._client_opening if from_client else self._upstream_opening) is not None:
+            return min(len(data), at + effort * _OPENING_BYTES_AN_EFFORT)
+        if direction is not None:
+            return direction.reach(data, at, effort)
+        if self._http1 is not None:
+            return min(len(data), at + self._http1.bytes_for(from_client, effort))
+        return len(data)
+
+    def held_bytes(self) -> int:
+        held = 0 if self._joiner is None else self._joiner.held_bytes()
+        if self._requests is not None:
+            held += self._requests.held_bytes()
+        if self._responses is not None:
+            held += self._responses.held_bytes()
+        if self._http1 is not None:
+            held += self._http1.held_bytes()
+        if self._tls is not None:
+            held += self._tls.held_bytes()
+        if self._client_opening is not None:
+            held += len(self._client_opening)
+        if self._upstream_opening is not None:
+            held += len(self._upstream_opening)
+        return held
+
+    def forget_cached(self) -> None:
+        for direction in (self._requests, self._responses):
+            if direction is not None:
+                direction.forget_cached()
 
     def from_client(self, data: bytes, now: float) -> None:
         if self._requests is not None:
@@ -58,6 +116,10 @@ class Inspector:
             self._pass(False, data, 0, now)
             return
         upstream = self._link.upstream
+        if self._link.has_gaps and not earlier and self._requests is not None and _follows_settings(data):
+            self.miss(False, None, now)
+            self._pass(False, data, 0, now)
+            return
         upstream.speaks = upstream.speaks or first_bytes.classify_upstream(upstream.opening) or ""
         if upstream.speaks and self._client_opening is None:
             self._start_upstream(earlier + data, len(earlier), now)
@@ -72,7 +134,7 @@ class Inspector:
         data = self._client_opening
         if not data:
             return
-        opening = self._calls.interpreter.classify(data, final)
+        opening = _HTTP2 if data.startswith(frames.PREFACE) else self._calls.interpreter.classify(data, final)
         injector = self._injector
         if opening is None:
             if injector is None or not injector.waits_for_protocol():
@@ -100,6 +162,8 @@ class Inspector:
         direction = self._requests if from_client else self._responses
         if direction is not None:
             direction.give_up()
+        if self._joiner is not None and not from_client:
+            self._joiner.upstream_closed(now)
         if self._http1 is not None:
             if not from_client:
                 self._http1.upstream_closed(now)
@@ -125,6 +189,7 @@ class Inspector:
         self._requests = self._responses = None
         self._http1 = None
         self._tls = None
+        self._joiner = None
         self.use(self._injector)
 
     def _choose_reader(self, opening: first_bytes.Opening, data: bytes, now: float) -> None:
@@ -132,10 +197,14 @@ class Inspector:
         link.client.speaks = opening.speaks
         link.protocol = opening.protocol
         link.prefixes += opening.prefixes
-        if not opening.prefixes and (proxy_header := first_bytes.proxy_header_name(data)):
+        if (
+            opening.speaks == "opaque"
+            and not opening.prefixes
+            and (proxy_header := first_bytes.proxy_header_name(data))
+        ):
             link.prefixes += (proxy_header,)
         if opening.speaks == "h2":
-            floods = FloodMeter(scope, now)
+            floods = FloodMeter(scope, link, now)
             self._requests = Http2Direction(scope, link, True, self._calls, floods, self._to_upstream)
             self._responses = Http2Direction(scope, link, False, self._calls, floods, self._to_client)
             link.inspection = "full"
@@ -162,9 +231,17 @@ class Inspector:
         direction = self._requests if from_client else self._responses
         if direction is not None:
             direction.feed(data, now, forwarded)
+        elif self._joiner is not None:
+            self._joiner.feed(from_client, data, now)
         elif self._http1 is not None and (from_client or self._link.upstream.speaks == "http1"):
             self._http1.feed(from_client, data, now, forwarded)
         else:
             (self._to_upstream if from_client else self._to_client).push(data[forwarded:] if forwarded else data, now)
             if self._tls is not None:
                 self._tls.feed("client" if from_client else "upstream", data)
+
+
+def _follows_settings(data: bytes) -> bool:
+    """A server can send its SETTINGS before a capture that begins with the client's first bytes."""
+    is_opening = first_bytes.classify_upstream(data) == "h2" and not data[4] & frames.ACK
+    return not is_opening and begins_with_frame(data)

@@ -1,6 +1,5 @@
 """What the systems and products that the app has handed over make of one scope's traffic."""
 
-import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -12,12 +11,13 @@ from h2scope.state.scope import Scope
 from h2scope.state.stream import Route
 from h2scope.wire.clients import Library
 from h2scope.wire.first_bytes import Opening, classify_client
+from h2scope.wire.keys import KeyFinder
+from h2scope.wire.paths import grpc_name, http_name
 from h2scope.wire.text import wire_text
 
 OTHER = "other"
 _LONGEST_NAME = 200
 _BY_THE_BOOK = Library()
-_PLAIN_SEGMENTS = re.compile(r"(?:/[A-Za-z0-9._-]{0,24}(?=/|$)){0,2}")
 
 
 def path_of(target: bytes) -> str:
@@ -46,14 +46,13 @@ class Interpreter(NamedTuple):
         return next((dialect for dialect in self.dialects if dialect.http_route(path) is not None), None)
 
     def method_of(self, path: str, grpc: bool) -> str:
-        """What to call it in events. The rest of a plain HTTP path can be a key or a token."""
+        """What to call it in events. The rest of a path can be a key or a token."""
         if grpc:
-            return path[:_LONGEST_NAME]
+            return grpc_name(path)[:_LONGEST_NAME]
         for dialect in self.dialects:
             if (name := dialect.http_route(path)) is not None:
                 return name[:_LONGEST_NAME]
-        plain = _PLAIN_SEGMENTS.match(path)
-        return (plain[0] if plain else "") or "/"
+        return http_name(path)
 
     def route_of(self, link: Link, method: str, grpc: bool, now: float) -> Route:
         routes = link.listener.routes
@@ -64,6 +63,9 @@ class Interpreter(NamedTuple):
         reader = next(filter(None, (dialect.describe(route) for dialect in self.dialects)), None) if grpc else None
         if not grpc and (dialect := self.dialect_of(method)):
             route.system = dialect.name
+        for own in self.dialects:
+            if grpc and method in own.shapes and own.shapes[method][0].has_keys():
+                route.key_finder = KeyFinder(own.shapes[method][0])
         link.listener.system = route.system or link.listener.system
         # A flood of made-up names must not cost a system's own methods their meaning.
         if len(routes) >= self.scope.limits.methods * (2 if reader or route.long_lived else 1):

@@ -7,6 +7,7 @@ from h2scope.state.link import Link
 from h2scope.state.scope import Scope
 from h2scope.state.stream import Half, Route, Stream
 from h2scope.wire import frames, grpc
+from h2scope.wire.keys import KEY_BYTES
 
 # A compressed message has to be read further than its first plain bytes: deflate's tables come first.
 _ZIPPED_ALLOWANCE: Final = 1024
@@ -18,6 +19,8 @@ class MessageTracker:
         self._readers = readers
         self._link = link
         self._reader: MessageReader | None = None
+        self._readers_share = 0
+        self._wants_key = False
         self._most_bytes: int = scope.limits.message_bytes
 
     def feed(self, stream: Stream, half: Half, data: bytes, at: int, end: int, now: float) -> None:
@@ -25,6 +28,12 @@ class MessageTracker:
         wanted = 0
         if reader is not None:
             wanted = min(self._most_bytes, reader.request_bytes if half is stream.request else reader.response_bytes)
+        self._readers_share = wanted
+        self._wants_key = half is stream.request and stream.route.key_finder is not None and self._scope.reads_keys()
+        if self._wants_key:
+            wanted = max(wanted, KEY_BYTES)
+        if half.partial is not None:
+            self._link.kept -= len(half.partial)
         while at < end:
             if half.partial is None and half.message_left > 0:
                 passed = min(half.message_left, end - at)
@@ -34,6 +43,17 @@ class MessageTracker:
                 at = self._begin(stream, half, data, at, end, wanted, now)
             else:
                 at = self._gather(stream, half, data, at, end, wanted, now)
+        if half.partial is not None:
+            self._link.kept += len(half.partial)
+
+    def offer(self, stream: Stream, from_client: bool, payload: bytes, now: float) -> None:
+        reader = self._readers.get(stream.route)
+        if reader is not None and len(payload) > grpc.PREFIX_SIZE and payload[0] == 0:
+            message = payload[grpc.PREFIX_SIZE : grpc.PREFIX_SIZE + frames.read_u32(payload, 1)]
+            try:
+                reader.offered(self._link, stream, from_client, message, now)
+            except Exception as error:
+                self._scope.internal_error("dialect", error, now, self._link)
 
     def _begin(self, stream: Stream, half: Half, data: bytes, at: int, end: int, wanted: int, now: float) -> int:
         """A message whose prefix is all in `data`. Returns how far it has read."""
@@ -77,8 +97,7 @@ class MessageTracker:
         return min(size, wanted + _ZIPPED_ALLOWANCE if compressed else wanted)
 
     def _show(self, stream: Stream, half: Half, data: bytes, at: int, end: int, wanted: int, now: float) -> None:
-        reader = self._reader
-        if reader is None or wanted == 0:
+        if wanted == 0:
             return
         start = at + grpc.PREFIX_SIZE
         if data[at]:
@@ -88,6 +107,14 @@ class MessageTracker:
             data = unzipped[0]
             start = 0
             end = len(data)
+        finder = stream.route.key_finder
+        key = finder.find(data, start, end) if finder is not None and self._wants_key and half.messages == 1 else None
+        if key is not None:
+            self._scope.note_key(stream, key)
+        reader = self._reader
+        if reader is None or self._readers_share == 0:
+            return
+        end = min(end, start + self._readers_share)
         try:
             if half is stream.request:
                 reader.request(self._link, stream, data, start, end, now)

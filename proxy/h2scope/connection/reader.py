@@ -25,5 +25,11 @@ class MessageReader:
     def response(self, link: Link, stream: Stream, data: bytes, start: int, end: int, now: float) -> None:
         pass
 
+    def offered(self, link: Link, stream: Stream, from_client: bool, message: bytes, now: float) -> None:
+        """The start of a message as it arrives, where a rule may yet keep it from its receiver.
+
+        It is what a DATA frame begins with, which in rare cases only looks like a message. The call may have ended.
+        """
+
     def ended(self, link: Link, stream: Stream, ending: Ending) -> None:
         """Called before the call's event is made, if it failed, is logged, or has notes."""

@@ -1,5 +1,6 @@
 """The core's state, written down as events."""
 
+import re
 from itertools import islice
 
 from h2scope import events
@@ -12,14 +13,23 @@ from h2scope.state.scope import Scope
 from h2scope.state.stream import Half, Stream
 from h2scope.wire import codes, frames
 from h2scope.wire.clients import Library
+from h2scope.wire.text import wire_text
 
-_LISTED_STREAMS = 100
+LISTED_STREAMS = 100
+# W3C Trace Context: a version, the trace's id, the parent's id and flags. An id of zeros is invalid.
+_TRACEPARENT = re.compile(rb"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
 
 
 def open_streams(link: Link, now: float) -> list[OpenStream]:
     return [
-        OpenStream(stream=stream.id, method=stream.method, age_s=_seconds(now - stream.opened_at))
-        for stream in islice(link.streams.values(), _LISTED_STREAMS)
+        OpenStream(
+            stream=stream.id,
+            method=stream.method,
+            age_s=_seconds(now - stream.opened_at),
+            method_inferred=stream.is_inferred(),
+            joined_late=stream.is_late(),
+        )
+        for stream in islice(link.streams.values(), LISTED_STREAMS)
     ]
 
 
@@ -68,6 +78,12 @@ def reset_event(
         event.timeout_s = _seconds(stream.timeout) or None
         if stream.grpc and not after_end and not event.after_trailers and by != "client" and to != "upstream":
             event.client_reports = library.report_of_reset(code)
+        if stream.doubts is not None:
+            event.method = None if stream.method == codes.UNKNOWN_METHOD else stream.method
+            event.method_inferred = stream.doubts.method_inferred
+        if stream.is_late():
+            event.joined_late = True
+            event.age_s = event.request_open = event.response_started = None
     return event
 
 
@@ -86,9 +102,9 @@ def goaway_event(
         and routine.goaway_is_routine(side, sent.code, sent.debug, len(refused), not link.streams),
         open_streams=open_streams(link, now),
         open_count=len(link.streams),
-        refused_streams=[stream.id for stream in refused[:_LISTED_STREAMS]],
+        refused_streams=[stream.id for stream in refused[:LISTED_STREAMS]],
         refused_count=len(refused),
-        age_s=_seconds(now - link.opened_at),
+        age_s=0.0 if link.joined_late else _seconds(now - link.opened_at),
         silence_s=_seconds(now - link.last_call_at),
         since_client_goaway_s=_since_client_goaway(link, now),
         client_reports=library.report_of_goaway(sent.code, accepted, len(refused)) if to_client else None,
@@ -121,12 +137,46 @@ def call_event(scope: Scope, link: Link, stream: Stream, ending: Ending) -> even
         protocol="http1" if link.client.speaks == "http1" else "h2",
         timeout_s=_seconds(stream.timeout) or None,
         since_client_goaway_s=_since_client_goaway(link, now),
-        detail=stream.detail or {},
-        user_agent=link.client.software or None,
+        detail={**(stream.detail or {}), "prefix": stream.prefix}
+        if stream.prefix and scope.key_depth
+        else stream.detail or {},
+        user_agent=stream.caller.agent or None,
         server=_server(link),
-        frames=[] if ending.status == codes.OK else frames.recent_frames(link.frames, stream.id, stream.opened_at),
+        frames=[] if ending.went_well() else frames.recent_frames(link.frames, stream.id, stream.opened_at),
         rule=ending.rule,
+        client=link.client.address,
+        client_subject=stream.caller.subject or None,
+        trace_id=_trace_id(stream.traceparent) if stream.traceparent else None,
+        request_id=wire_text(stream.request_id) if stream.request_id else None,
+        method_inferred=stream.is_inferred(),
+        status_inferred=stream.doubts is not None and stream.doubts.status_inferred,
+        joined_late=stream.is_late(),
     )
+
+
+def is_tapped(scope: Scope, link: Link, stream: Stream, now: float) -> bool:
+    """Whether a tap will take this call's event. One that is full only counts the call, which costs next to nothing."""
+    wanting = [tap for tap in scope.taps if tap.wants(link, stream, now)]
+    if True in [tap.has_room() for tap in wanting]:
+        return True
+    for tap in wanting:
+        tap.miss()
+    return False
+
+
+def tell_taps(scope: Scope, link: Link, stream: Stream, ending: Ending) -> None:
+    line = b""
+    for tap in scope.taps:
+        if not tap.wants(link, stream, ending.at):
+            continue
+        if not tap.has_room():
+            tap.miss()
+            continue
+        if not line:
+            event = call_event(scope, link, stream, ending)
+            scope.stamp(event, ending.at, link)
+            line = events.encode(event)
+        tap.put(line)
 
 
 def close_event(link: Link, cut: list[OpenStream], cut_count: int) -> events.ConnectionClose:
@@ -139,7 +189,7 @@ def close_event(link: Link, cut: list[OpenStream], cut_count: int) -> events.Con
         protocol=link.protocol,
         inspection=link.inspection,
         routine=routine.close_is_routine(link, cut_count),
-        age_s=_seconds(link.closed_at - link.opened_at),
+        age_s=0.0 if link.joined_late else _seconds(link.closed_at - link.opened_at),
         silence_s=_seconds(link.silence_before_close),
         client_bytes=link.client.bytes,
         upstream_bytes=link.upstream.bytes,
@@ -151,7 +201,13 @@ def close_event(link: Link, cut: list[OpenStream], cut_count: int) -> events.Con
         upstream_tls=link.upstream.tls,
         user_agent=link.client.software or None,
         rule=link.rule,
+        joined_late=link.joined_late,
     )
+
+
+def _trace_id(traceparent: bytes) -> str | None:
+    found = _TRACEPARENT.match(traceparent)
+    return found[1].decode() if found else None
 
 
 def _traffic(half: Half, now: float) -> Traffic:
@@ -167,4 +223,4 @@ def _server(link: Link) -> str | None:
 
 
 def _seconds(value: float) -> float:
-    return round(value, 6)
+    return round(value * 1e6) / 1e6

@@ -11,6 +11,9 @@ from h2scope.state.limits import InspectionError, LimitExceeded, Limits
 from h2scope.wire import frames
 
 _NO_BYTES: Final = b""
+# Effort is counted in ordinary frames. One that makes events takes several times as long.
+_EVENT_EFFORT: Final = 4
+_HEADER_BYTES_AN_EFFORT: Final = 256
 
 
 class FrameScanner:
@@ -68,6 +71,25 @@ class FrameScanner:
     def can_inject(self) -> bool:
         return self.opened and not self.mid_frame()
 
+    def pending_bytes(self) -> int:
+        return 0 if self._pending is None else len(self._pending)
+
+    def reach(self, data: bytes, at: int, effort: int) -> int:
+        """If `data` were fed from `at`: where to stop so that it takes about this much effort."""
+        size = len(data)
+        if self._pending is not None:
+            return min(size, at + max(1, self._needed - len(self._pending)))
+        at += self._body_left + self._padding_left
+        while effort > 0 and at + frames.HEADER_SIZE <= size:
+            length = frames.read_u24(data, at)
+            kind = data[at + 3]
+            if kind == frames.RST_STREAM or kind == frames.GOAWAY:
+                effort -= _EVENT_EFFORT
+            else:
+                effort -= 1 if kind == frames.DATA else 1 + length // _HEADER_BYTES_AN_EFFORT
+            at += frames.HEADER_SIZE + length
+        return size if effort > 0 else min(size, at)
+
     def editable(self) -> bool:
         return self.start >= self._mark
 
@@ -90,6 +112,17 @@ class FrameScanner:
         self._pending = None
         self.forward_until(len(self.data))
         self.data = _NO_BYTES
+
+    def payload_left(self) -> int:
+        """Of the DATA frame that is passing."""
+        return self._body_left
+
+    def start_over(self) -> None:
+        """The next bytes begin a frame, wherever the last ones stopped."""
+        self._pending = None
+        self._pending_forwarded = self._in_data = False
+        self._body_left = self._padding_left = 0
+        self.opened = True
 
     def feed(self, data: bytes, now: float, forwarded: int = 0) -> None:
         """`forwarded` is for the first bytes, some of which passed before the protocol was known."""

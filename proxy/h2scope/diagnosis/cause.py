@@ -9,6 +9,7 @@ from operator import attrgetter
 from string import Formatter
 from typing import Any, NamedTuple, get_args, get_type_hints
 
+from h2scope.diagnosis.occurrences import Occurred
 from h2scope.diagnosis.signs import Sign
 from h2scope.events import Candidate, Confidence, Finding, Severity
 from h2scope.state.observations import AboutCall
@@ -34,7 +35,7 @@ class Cause:
         severity: Severity | None = None, confidence: Confidence = "likely", key: str = "", count: int = 1,
         lasts: float = 0.0, follows: Sequence[Kind] = (), refinable: bool = False, rivals: Sequence[Candidate] = (),
         means: str = "", check: str = "", measures: Sequence[str] = (), is_fallback: bool = False,
-        confirmed: bool = False, passes: bool = False, in_client: bool = False,
+        confirmed: bool = False, passes: bool = False, in_client: bool = False, is_clients: bool = False,
     ) -> None:  # fmt: skip
         self.name, self.parent, self.when, self.summary, self.evidence = name, parent, when, summary, evidence
         self.confidence, self.count, self.refinable = confidence, count, refinable
@@ -62,6 +63,8 @@ class Cause:
         self.confirmed = confirmed
         # Clients get over it by themselves, whatever its status, so it matters only if it goes on.
         self.passes = passes
+        # It is a bug in the client, which a rule can only expose. Removing the rule does not mend it.
+        self.is_clients: bool = is_clients or (parent is not None and parent.is_clients)
         if parent is not None:
             self.kind = parent.kind
         self._check()
@@ -106,10 +109,11 @@ class Kind(Cause):
     ) -> None:  # fmt: skip
         super().__init__(name, None, advice, **more)
         self.kind, self.usual_severity, self.meaning = self, severity, meaning
-        # What a capture may lack for it: "a proxy", or "every packet" if it rests on something not having happened.
+        # What a capture may lack for it: "a proxy", or "every packet" if it rests on something not having happened,
+        # or "every method" if a call of an unknown method could also be that.
         self.needs = needs
         # It is real even if a rule brought it about, as a lost lease is. A rule only imitates the others.
-        self.is_real = is_real
+        self.is_real = is_real or self.is_clients
 
 
 class Setting(Cause):
@@ -197,6 +201,8 @@ class Verdict:
     # It leads an incident. This is shown every other finding, with when that was last seen, and says which follow from
     # it. Those are no graver than the incident, unless their kind `is_real`.
     takes_in: Callable[[Finding, float], bool] | None = None
+    # If it was held back or is told again: when and where its failures happened, oldest first.
+    occurred: Sequence[Occurred] = ()
 
     @property
     def kind(self) -> Kind:
@@ -219,6 +225,8 @@ class ProbeWish(NamedTuple):
     listener: str
     reason: str
     deep: bool = False
+    # It goes on asking for some seconds, to see whether the server stands still now and then.
+    takes_pulse: bool = False
 
 
 Outcome = Verdict | Resolved | ProbeWish

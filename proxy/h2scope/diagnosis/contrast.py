@@ -6,8 +6,9 @@ from math import comb
 from typing import NamedTuple
 
 from h2scope.diagnosis.measures import CLOCKS, MEASURES, readings_of
-from h2scope.state.observations import AboutCall
+from h2scope.state.observations import AboutCall, Failed, seconds_since
 from h2scope.state.timers import AT_ONCE, SHORTEST_TIMER, tolerance
+from h2scope.wire.codes import UNKNOWN_METHOD
 
 # The measures that can have a limit, and the least value at which anybody would set it.
 _LIMITED = {
@@ -45,6 +46,7 @@ _MANY = 8
 _OCCASIONS = 3
 _LEAST_RATE = 5
 CROWDS = ("streams", "open-calls")
+_NEED_ALL_SEEN = (*CROWDS, "header", "request-headers", "response-headers", "encoding")
 _STREAMING = 3
 _SMALL_MESSAGE = 64 * 1024
 
@@ -59,6 +61,9 @@ class Traits(NamedTuple):
     headers: frozenset[bytes]
     # The totals that were still growing when it ended, each with the size of a step.
     growing: Mapping[str, int]
+    # A capture missed some of its connection, so its headers and the calls beside it are not all known.
+    is_partial: bool = False
+    at_deadline: bool = False
 
     @classmethod
     def of(cls, call: AboutCall, headers: frozenset[bytes]) -> "Traits":
@@ -66,7 +71,7 @@ class Traits(NamedTuple):
         labels = {
             "encoding": call.request.encoding or "identity",
             "authority": call.authority,
-            "method": call.route,
+            "method": "" if call.route == UNKNOWN_METHOD else call.route,
             "member": f"{link.node:x}" if link.node else "",
             "client": link.client.address.rpartition(":")[0],
             "software": link.client.software,
@@ -76,14 +81,16 @@ class Traits(NamedTuple):
             name: half.message_size + 5
             for name, half in (("request-total", call.request), ("response-total", call.response))
             if half.messages >= _STREAMING
+            and not call.joined_late
             and half.bytes >= _LIMITED["request-message"]
             and call.at - half.last_at < AT_ONCE
         }
-        return cls(call.at, call.opened_at, readings_of(call), labels, headers, growing)
+        at_deadline = isinstance(call, Failed) and call.at_deadline
+        return cls(call.at, call.opened_at, readings_of(call), labels, headers, growing, not call.siblings, at_deadline)
 
     @property
     def age(self) -> float:
-        return self.at - self.opened_at
+        return seconds_since(self.opened_at, self.at)
 
 
 class Separator(NamedTuple):
@@ -126,6 +133,10 @@ def contrast(failures: Sequence[Traits], successes: Sequence[Traits]) -> Compari
     first, last = failures[0], failures[-1]
     between = [one for one in peers if one.at > first.at and one.opened_at < last.at]
     found = [*_by_header(failures, peers), *_by_threshold(failures, peers), *_by_label(failures, between or peers)]
+    if any(one.is_partial for one in (*failures, *peers)):
+        found = [one for one in found if one.name not in _NEED_ALL_SEEN]
+    if any(one.name in CROWDS for one in found) and _had_room(failures, peers):
+        found = [one for one in found if one.name not in CROWDS]
     found = [one for one in found if between or one.name not in _CIRCUMSTANTIAL]
     if between and not found:
         found = list(_by_connections(failures, [one for one in peers if one.at > first.at]))
@@ -134,6 +145,8 @@ def contrast(failures: Sequence[Traits], successes: Sequence[Traits]) -> Compari
     fastest = min((one.age for one in peers if one.labels["method"] in methods), default=0.0)
     is_clear = bool(between) and len(failures) > 1 and comb(len(failures) + len(peers), len(peers)) >= _ODDS
     found += _by_rate(failures, peers, found)
+    if peers is successes and found and len(methods) == 1 and all(one.name in CROWDS for one in found):
+        found.append(Separator("method", f"only {min(methods)} fails, and it has not been seen to succeed"))
     queue, usual = _queue(last, peers), frozenset.intersection(*(one.headers for one in peers))
     return Comparison(found, bool(between), is_clear, len(peers), queue, fastest, _same_age(failures, peers), usual)
 
@@ -194,6 +207,15 @@ def _is_rarely_reached(name: str, value: float, failures: Sequence[Traits], succ
     return are_refused and is_spread and value >= _LEAST_RATE and beyond * 4 <= len(successes)
 
 
+def _had_room(failures: Sequence[Traits], successes: Sequence[Traits]) -> bool:
+    """Calls that wait for a place move up when one ahead of them ends, and each of these had the time to finish."""
+    slowest = max(one.age for one in successes)
+    return all(
+        own.at_deadline and any(one.opened_at <= own.opened_at < one.at < own.at - slowest for one in successes)
+        for own in failures
+    )
+
+
 def _by_rate(failures: Sequence[Traits], successes: Sequence[Traits], found: Sequence[Separator]) -> list[Separator]:
     """In a burst, the calls that are open at once are also those that were made within a second."""
     low = max((one.bounds[one.name][0] for one in found if one.name in CROWDS), default=0)
@@ -211,7 +233,7 @@ def _same_age(failures: Sequence[Traits], successes: Sequence[Traits]) -> float:
     age, slack = min(ages), tolerance(min(ages))
     occasions = 1 + sum(later.at - earlier.at > 2 * slack for earlier, later in pairwise(failures))
     is_spread = occasions >= _OCCASIONS or (len(failures) >= _MANY and failures[-1].at - failures[0].at > age)
-    is_timer = is_spread and age >= SHORTEST_TIMER and max(ages) - age <= slack
+    is_timer = is_spread and age >= SHORTEST_TIMER and all(one - age <= slack for one in ages)
     return age if is_timer and all(one.age < age for one in successes) else 0.0
 
 

@@ -17,12 +17,13 @@ _FEW = 8
 # An answer this soon after a connection was turned away may have been on its way before.
 _IN_FLIGHT = 0.05
 _SAME_BURST = 2.0
+# A server may need this long to answer a waiting connection once an old one has made room.
+_TO_TAKE_THE_NEXT = 1.0
 
 # fmt: off
 CONNECTION_LIMIT = Kind("connection-limit", "error",
     "New connections are closed or never answered, while the old ones stay open. It is `likely` when the old ones go "
-    "on "
-    "getting answers.",
+    "on getting answers.",
     "Have clients share a few connections and close the rest, or raise the limit ({connection-limit}). All of "
     "h2scope's clients have its address, which counts for a limit by address.", lasts=60.0, count=0, rivals=[
         rival("connection-limit", "it is at its limit on connections or file descriptors",
@@ -49,6 +50,8 @@ class Crowds(Detector):
         super().__init__(desk)
         # By listener and id, the open connections on which the upstream has spoken.
         self._served: dict[str, dict[int, _Served]] = defaultdict(dict)
+        # By listener: the latest of those to close, and when it did.
+        self._just_left: dict[str, tuple[float, _Served]] = {}
         self._newest_served_at: dict[str, float] = defaultdict(float)
         self._turned_away_at: dict[str, float] = {}
         self._closing_since: dict[str, float] = defaultdict(float)
@@ -58,10 +61,11 @@ class Crowds(Detector):
     def count(self, seen: AboutLink) -> Iterator[Resolved]:
         link, listener = seen.link, seen.link.listener.name
         if isinstance(seen, Closed):
-            self._served[listener].pop(link.id, None)
+            if left := self._served[listener].pop(link.id, None):
+                self._just_left[listener] = (seen.at, left)
         elif link.upstream.bytes:
             client = link.client.address.rpartition(":")[0] + (link.client.software and f" ({link.client.software})")
-            is_idle = not link.open_calls and link.client.speaks != "tls"
+            is_idle = not (link.open_calls or link.has_gaps) and link.client.speaks != "tls"
             self._served[listener][link.id] = _Served(
                 client, link.opened_at, link.upstream.first_byte_at, link.upstream.last_byte_at, is_idle, link.protocol
             )
@@ -92,7 +96,11 @@ class Crowds(Detector):
         return self._closing_since[listener]
 
     def _weigh(self, listener: str, since: float, is_closed: bool, link: SeenLink | None) -> Verdict | None:
-        known, everyone = self.desk.listeners[listener], self._served[listener].values()
+        known, everyone = self.desk.listeners[listener], list(self._served[listener].values())
+        if not (everyone or is_closed) and listener in self._just_left:
+            left_at, last = self._just_left[listener]
+            if self.desk.now - left_at < _TO_TAKE_THE_NEXT:
+                everyone = [last]
         # Those that waited as well were no older: a server that has just started is working through them.
         served = [one for one in everyone if one.answered_at < since + _SAME_BURST]
         heard_at = max((one.heard_at for one in served), default=0.0)
@@ -101,7 +109,7 @@ class Crowds(Detector):
         if self._newest_served_at[listener] > since or not (old_ones_work or held >= _MANY):
             return None
         deed = "closes new connections without a byte" if is_closed else "answers no new connection"
-        fate = "go on working" if old_ones_work else "stay open"
+        fate = f"{'goes' if held == 1 else 'go'} on working" if old_ones_work else "stay open"
         summary = f"the upstream {known.upstream} {deed}, while {counted(held, 'older one')} {fate}"
         evidence = ["it has answered on an older connection since"] * old_ones_work
         for client, idle in Counter(one.client for one in served if one.is_idle).most_common(1):

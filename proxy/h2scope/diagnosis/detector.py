@@ -9,13 +9,14 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from h2scope.diagnosis import pinning
 from h2scope.diagnosis.cause import Cause, Outcome, Setting, Verdict
-from h2scope.diagnosis.facts import ProbeFacts
+from h2scope.diagnosis.facts import PROBE_AGENT, ProbeFacts
 from h2scope.diagnosis.measures import readings_of
 from h2scope.diagnosis.rows import Rows
 from h2scope.diagnosis.samples import Samples
 from h2scope.diagnosis.store import FindingStore
 from h2scope.state.observations import AboutCall, Ended, Failed, Makers, SeenLink, SeenListener
 from h2scope.state.scope import Scope
+from h2scope.wire import codes
 
 # None passes the question on. A sequence, even an empty one, settles it.
 Answer = Sequence[Outcome] | None
@@ -56,6 +57,13 @@ class Detector:
                 yield getattr(self, name)
 
 
+def _is_probes(call: Ended) -> bool:
+    """A connection has the user agent of its latest call, and a hop can put a probe among its clients' calls."""
+    link = call.link
+    is_own = call.id == link.last_stream_id or call.ending.status == codes.UNIMPLEMENTED
+    return is_own and link.client.software == PROBE_AGENT
+
+
 class Desk:
     """All that a detector may consult besides its observation. None of it is live state."""
 
@@ -72,6 +80,8 @@ class Desk:
         self.probes: dict[str | None, ProbeFacts] = {}
         self.proxy_variables = scope.proxy_variables
         self.now = 0.0
+        # So many failures like the one in hand came just before it, and were counted without being asked about.
+        self.spared = 0
         self._scope = scope
         self._detectors: dict[type, Detector] = {}
         self._hooks: dict[tuple[str, type], list[Hook]] = {}
@@ -137,6 +147,8 @@ class Desk:
 
     def answers(self, role: str, subject: object) -> Iterator[list[Outcome]]:
         """A bug in one hook costs only its own answer."""
+        if isinstance(subject, Ended) and _is_probes(subject):
+            return
         key = (role, type(subject))
         if key not in self._hooks:
             self._hooks[key] = list(self._find_hooks(*key))

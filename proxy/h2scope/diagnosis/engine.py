@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
 
+from h2scope.diagnosis.bursts import Bursts
 from h2scope.diagnosis.cause import Outcome, ProbeWish, Resolved, Verdict
 from h2scope.diagnosis.detector import Desk, Patience
 from h2scope.diagnosis.facts import Probed
@@ -12,7 +13,16 @@ from h2scope.diagnosis.stalls import Standstills
 from h2scope.diagnosis.store import Reviewed
 from h2scope.diagnosis.wishes import WishQueue
 from h2scope.events import Finding, Probe
-from h2scope.state.observations import AboutCall, AboutLink, Concluded, Observation, SeenListener, Succeeded, Tick
+from h2scope.state.observations import (
+    AboutCall,
+    AboutLink,
+    Concluded,
+    Failed,
+    Observation,
+    SeenListener,
+    Succeeded,
+    Tick,
+)
 from h2scope.state.scope import Scope
 
 
@@ -25,6 +35,7 @@ class Diagnosis:
         self._store = self._desk.findings
         self._wishes = WishQueue()
         self._stalls = Standstills()
+        self._bursts = Bursts()
 
     def findings(self) -> list[Finding]:
         return self._store.all()
@@ -60,7 +71,7 @@ class Diagnosis:
             self._store.confront(seen)
         if isinstance(seen, Succeeded):
             desk.samples.keep(seen)
-        for outcome in chain(desk.ask(seen) or (), chain.from_iterable(desk.answers("sees", seen))):
+        for outcome in chain(self._explain(seen), chain.from_iterable(desk.answers("sees", seen))):
             self._accept(outcome, seen)
         if isinstance(seen, Tick):
             self._store.sweep(now)
@@ -75,6 +86,17 @@ class Diagnosis:
         """At the end of a run or a capture: says what was held back, and every finding's final count."""
         self.examine(Concluded(listeners, at=now))
         self._store.flush(now)
+
+    def _explain(self, seen: Observation) -> Sequence[Outcome]:
+        if isinstance(seen, Failed) and self._bursts.absorbs(seen):
+            return ()
+        for verdict, call in self._bursts.take_counts():
+            self._accept(verdict, call)
+        self._desk.spared = self._bursts.take_spared(seen) if isinstance(seen, Failed) else 0
+        answer = list(self._desk.ask(seen) or ())
+        if isinstance(seen, Failed):
+            self._bursts.weighed(seen, answer)
+        return answer
 
     def _accept(self, outcome: Outcome, seen: Observation) -> None:
         if isinstance(outcome, Verdict):

@@ -13,6 +13,8 @@ from h2scope.state.units import format_duration
 from h2scope.wire import codes
 from h2scope.wire.message import Message
 
+PROBE_AGENT = "h2scope-probe"
+
 # What came back to our first bytes. `closed` is a FIN or a reset without a byte; `silent` is nothing at all in time.
 Reply = Literal["h2", "http1", "tls", "opaque", "closed", "silent"]
 
@@ -165,6 +167,8 @@ class ProbeFacts:
     # the server would not describe, or that came after the first 32, has none here.
     services: list[str] | None = None
     methods: list[str] = field(default_factory=list)
+    # The health check again and again: when each was sent, in seconds from the probe's start, and how long it took.
+    pulse: list[tuple[float, float]] = field(default_factory=list)
     # By path.
     pages: dict[str, Page] = field(default_factory=dict)
     # Whether it answered only once a PROXY header came first. None: not tried.
@@ -336,6 +340,10 @@ class Survey:
     def doubt(self) -> str:
         """After a plain probe: why a deep one is called for."""
         return ""
+
+    def times_of_work(self) -> dict[str, float]:
+        """How long a deep probe's successes took, by their kind of work (see `state.load`)."""
+        return {}
 
     async def identify(self, ask: Asker, answers: list[Rpc]) -> None:
         """`answers` are those to `first_calls`; there are none if the port speaks no HTTP/2."""

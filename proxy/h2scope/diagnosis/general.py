@@ -1,6 +1,18 @@
 """The rows that hold for any HTTP/2 peer, in the order in which they are asked: the most specific first."""
 
-from h2scope.diagnosis import absence, crowds, health, hops, own_certificates, probing, reaching, settings, stalls, tls
+from h2scope.diagnosis import (
+    absence,
+    addresses,
+    crowds,
+    health,
+    hops,
+    own_certificates,
+    probing,
+    reaching,
+    settings,
+    stalls,
+    tls,
+)
 from h2scope.diagnosis.calls import (
     answers,
     capacity,
@@ -11,6 +23,7 @@ from h2scope.diagnosis.calls import (
     keepalives,
     quotas,
     requests,
+    retries,
     separators,
     services,
     sizes,
@@ -18,6 +31,7 @@ from h2scope.diagnosis.calls import (
     timeouts,
     violations,
 )
+from h2scope.diagnosis.load import heavy, slow, whereabouts
 from h2scope.diagnosis.openings import detector, offers, protocols, tunnels, visibility
 from h2scope.diagnosis.rows import rows_in
 
@@ -26,5 +40,5 @@ FIRST = rows_in(hops, crowds)
 LAST = rows_in(
     health, reaching, tls, offers, detector, visibility, settings, sizes, goaways, requests, keepalives, cuts,
     capacity, violations, quotas, timeouts, answers, failing, separators, services, impatience, spells, protocols,
-    stalls, absence, probing, tunnels, own_certificates,
+    stalls, absence, probing, tunnels, own_certificates, addresses, retries, heavy, whereabouts, slow,
 )  # fmt: skip

@@ -15,6 +15,7 @@ from h2scope.diagnosis.facts import Probed, ProbeFacts, Rpc
 from h2scope.diagnosis.reaching import UPSTREAM_DOWN
 from h2scope.state.observations import AboutCall, AboutLink, Closed, Ended, Failed, SeenLink, StillOpen, Tick, Waiting
 from h2scope.state.units import format_duration
+from h2scope.wire.codes import UNSEEN
 
 _UNANSWERED_CALLS = 2
 _MEMORY = 120.0
@@ -245,6 +246,8 @@ def _hung_by_traffic(trouble: Trouble, call: AboutCall, evidence: list[str], cou
     link = call.link
     if not link.upstream.bytes or link.client.unanswered_ping_at:
         return []
+    if trouble.verdict is not None and trouble.verdict.kind is FROZEN and link.client.ping_answered_at < call.opened_at:
+        return []  # another connection has shown that PINGs go unanswered too
     if link.client.ping_answered_at:
         evidence.append(f"a PING was answered {format_duration(trouble.latest - link.client.ping_answered_at)} ago")
     summary = f"{link.server} speaks HTTP/2, but calls get no answer"
@@ -253,7 +256,7 @@ def _hung_by_traffic(trouble: Trouble, call: AboutCall, evidence: list[str], cou
 
 def _is_unanswered(call: Ended) -> bool:
     """The client gave up on a call that it had sent in full, or that a rule was holding back."""
-    gave_up = call.ending.by == "client" and (call.at_deadline or call.age > _OVERDUE)
+    gave_up = call.ending.by == "client" and (call.at_deadline or call.age > _OVERDUE or call.ending.status == UNSEEN)
     was_sent = call.request.ended or call.ending.rule is not None
     return (
         gave_up

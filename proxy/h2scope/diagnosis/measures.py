@@ -1,5 +1,6 @@
 """All that can be measured of a call, and so all that a timer, a quota or a limit can be about."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -42,9 +43,9 @@ MEASURES = {
     "connection-age": Measure("a connection's age", "at the age of {}", SECONDS,
         lambda call: call.at - call.link.opened_at),
     "request-total": Measure("all that the client sent on a call", "after {} from the client", BYTES,
-        lambda call: call.request.bytes),
+        lambda call: 0 if call.joined_late else call.request.bytes),
     "response-total": Measure("all of a call's response", "after {} of response", BYTES,
-        lambda call: call.response.bytes),
+        lambda call: 0 if call.joined_late else call.response.bytes),
     "calls": Measure("the calls that a connection has carried", "as call {} of its connection", COUNT,
         lambda call: call.number),
     "request-message": Measure("one message of the client's", "with a request of {}", BYTES,
@@ -72,6 +73,6 @@ CLOCKS = ("idle", "response", "request", "age")
 
 
 def readings_of(call: AboutCall, *names: str) -> dict[str, float]:
-    """Of these measures, or of all: those that apply."""
+    """Of these measures, or of all: those that apply and are known."""
     readings = ((name, read(call)) for name in names or MEASURES if (read := MEASURES[name].read))
-    return {name: value for name, value in readings if value}
+    return {name: value for name, value in readings if value and math.isfinite(value)}

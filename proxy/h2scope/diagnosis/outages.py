@@ -45,8 +45,8 @@ class Outages:
             outage = self._outages[listener] = _Outage(listener, verdict, now, now)
         elif outage.over or self._recovered(outage):
             outage.since, outage.over, outage.number = now, False, outage.number + 1
-        outage.verdict, outage.last_at = verdict, now
-        return self._graded(outage, verdict.count)
+        outage.verdict, outage.last_at = replace(verdict, occurred=()), now
+        return replace(self._graded(outage, verdict.count), occurred=verdict.occurred)
 
     def sweep(self, now: float) -> Iterator[Outcome]:
         ask_after = self._desk.patience.restart

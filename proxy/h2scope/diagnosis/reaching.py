@@ -12,6 +12,9 @@ UPSTREAM_DOWN = Kind("upstream-down", "error",
     "only on 127.0.0.1 unless they are told otherwise ({listen-address}), which `ss -ltn` on their machine shows.")
 NO_SUCH_NAME = Cause("name-unresolved", UPSTREAM_DOWN,
     "Check the name in --upstream, and DNS on this machine. It is resolved again for each connection.")
+SIDECAR_DOWN = Cause("sidecar-down", UPSTREAM_DOWN,
+    "Check that the sidecar runs and is ready. These connections were redirected to it, so they say nothing about the "
+    "server. If this happens as the pod starts or stops, have the sidecar start before the application and outlive it.")
 CLOSES_MUTELY = Cause("closes-without-a-byte", UPSTREAM_DOWN,
     "If this address is a TCP load balancer or a sidecar, check the health of the server behind it. Otherwise read "
     "the server's log: it may be stopping, or at a limit on connections.", confidence="possible",
@@ -58,5 +61,8 @@ NEEDS_UPSTREAM_TLS = Cause("upstream-needs-tls", PROXY_MISCONFIGURED,
     "Give h2scope --upstream https://… with --cacert, and --cert and --key if the server wants them.", key="needs-tls")
 NO_UPSTREAM_TLS = Cause("upstream-has-no-tls", PROXY_MISCONFIGURED,
     "Give h2scope --upstream without https://, and drop --cacert, --cert and --server-name.", key="no-tls")
+LOOP = Cause("proxy-loop", PROXY_MISCONFIGURED,
+    "Set --upstream to the server's own address, or move the listener to another port. Until then, h2scope resets "
+    "every client of this listener.", key="loop")
 OUT_OF_DESCRIPTORS = Cause("out-of-descriptors", PROXY_MISCONFIGURED,
     "Raise h2scope's limit on open files (ulimit -n, LimitNOFILE); each connection takes two.", key="resources")

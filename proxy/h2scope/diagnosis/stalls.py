@@ -72,6 +72,7 @@ class _Standstill:
             severity=None if self.failures or seconds >= _LONG_STALL else "info",
             count=count,
             is_news=is_news,
+            revises=self.failures > 0,
         )
 
 

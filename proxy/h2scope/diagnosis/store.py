@@ -11,8 +11,9 @@ from msgspec.structs import replace
 
 from h2scope.diagnosis.cause import Kind, Resolved, Verdict, sentence
 from h2scope.diagnosis.lineup import Lineup
+from h2scope.diagnosis.occurrences import Occurred, extended
 from h2scope.diagnosis.rows import Rows
-from h2scope.events import Confidence, Finding, Severity
+from h2scope.events import Confidence, Finding, Occurrence, Severity
 from h2scope.state.observations import AboutCall, Observation
 from h2scope.state.scope import Scope
 
@@ -36,9 +37,10 @@ def finding_of(verdict: Verdict, rows: Rows, finding_id: str, client: Collection
     """The verdict as an event that is not yet stamped. `client` is the client's library, if that is known."""
     verdict = verdict if verdict.rule is None else _as_injected(verdict)
     advice = rows.advice(verdict.cause, verdict.products, client)
-    if verdict.rule is not None:
+    is_imitated = verdict.rule is not None and not verdict.cause.is_clients
+    if is_imitated:
         advice = if_it_were_real(verdict.rule, advice)
-    is_open = verdict.confidence == "possible" and verdict.rule is None
+    is_open = verdict.confidence == "possible" and not is_imitated
     candidates = verdict.candidates or (verdict.cause.rivals if is_open else ())
     return Finding(
         id=finding_id,
@@ -67,6 +69,9 @@ def if_it_were_real(rule: str | None, advice: str) -> str:
 def _as_injected(verdict: Verdict) -> Verdict:
     """Its cause is known, so it has no rivals, and its summary blames no one else."""
     summary = verdict.summary
+    if verdict.cause.is_clients:
+        exposed = f"h2scope's own rule `{verdict.rule}` made the failure; what followed is the client's own doing"
+        return dataclasses.replace(verdict, evidence=[*verdict.evidence, exposed])
     if not (summary.startswith("h2scope") or verdict.kind.is_real):
         start = summary if summary[1:2].isupper() else summary[0].lower() + summary[1:]
         summary = f"The rule `{verdict.rule}` made it seem that {start.replace('; the cause is open', '')}"
@@ -106,6 +111,7 @@ class _Kept:
     written: Finding | None = None
     written_at: float = 0.0
     repeat_after: float = _FIRST_REPEAT
+    occurrences: Sequence[Occurrence] = ()
 
 
 class FindingStore:
@@ -143,6 +149,9 @@ class FindingStore:
                 return Standing(entry.finding, entry.since, entry.seen_at)
         return None
 
+    def seen_since(self, moment: float) -> list[Finding]:
+        return [entry.finding for entry in self._entries.values() if entry.seen_at >= moment]
+
     def consequences(self) -> set[str]:
         """The ids of the findings that need no alert of their own: each follows from one that is at least as grave."""
         return {name for name, entry in self._by_id.items() if entry.covered_by >= weight(entry.finding)[0]}
@@ -166,7 +175,8 @@ class FindingStore:
         found = self.lineup.upstream(verdict.listener, with_hop=verdict.rule is None)
         verdict = dataclasses.replace(verdict, products={*verdict.products, *found})
         finding = finding_of(verdict, self._rows, "", self.lineup.client(verdict.conn))
-        finding.last_seen = self._scope.timestamp(now)
+        occurred = verdict.occurred or [Occurred(now, verdict.conn, verdict.stream)]
+        finding.last_seen = self._scope.timestamp(occurred[-1].at)
         if (cause := self._by_id.get(verdict.caused_by or "")) and cause.finding.injected:
             finding.injected = True
         identity = (verdict.listener, verdict.kind, verdict.key, finding.injected)
@@ -180,6 +190,7 @@ class FindingStore:
         else:
             entry.finding = self._folded(entry.finding, finding, verdict)
         self._entries[identity] = entry
+        self._note_occurrences(entry, occurred)
         entry.since, entry.seen_at = entry.since if before and before[0] == "open" else now, now
         self.has_changed |= before != ("open", entry.finding.severity)
         if verdict.is_news:
@@ -226,6 +237,16 @@ class FindingStore:
         for entry in self._entries.values():
             entry.written_at = -math.inf
             self._write_if_due(entry, now)
+
+    def _note_occurrences(self, entry: _Kept, occurred: Sequence[Occurred]) -> None:
+        finding = entry.finding
+        for at, conn, stream in occurred:
+            time = self._scope.timestamp(at)
+            finding.first_seen = min(finding.first_seen, time)
+            if conn is not None and not [one for one in entry.occurrences if one.stream == stream and one.conn == conn]:
+                entry.occurrences = extended(entry.occurrences, [Occurrence(time=time, conn=conn, stream=stream)])
+        if [(one.conn, one.stream) for one in entry.occurrences[:2]] != [(finding.conn, finding.stream)]:
+            finding.occurrences = list(entry.occurrences)
 
     def _at_home(self, verdict: Verdict) -> Verdict:
         """What holds for a whole cluster stays on the listener that saw it first."""
@@ -295,13 +316,18 @@ class FindingStore:
 
     @staticmethod
     def _folded(old: Finding, new: Finding, verdict: Verdict) -> Finding:
-        """While a finding is open, a weaker sighting adds to its count and leaves its words alone."""
-        keeps_words = old.state == "open" and weight(new) < weight(old) and not verdict.revises
+        """While a finding is open, a weaker sighting adds to its count and leaves its words alone.
+
+        So does an equal one that was held back and brings no news, since the later one was weighed with more evidence.
+        """
+        was_held_back = new.last_seen < old.last_seen and not verdict.is_news
+        is_weaker = weight(new) < weight(old) or (weight(new) == weight(old) and was_held_back)
+        keeps_words = old.state == "open" and is_weaker and not verdict.revises
         return replace(
             old if keeps_words else new,
             id=old.id,
             first_seen=old.first_seen,
-            last_seen=new.last_seen,
+            last_seen=max(old.last_seen, new.last_seen),
             time=old.time,
             v=old.v,
             proxy=old.proxy,

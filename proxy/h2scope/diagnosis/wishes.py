@@ -18,14 +18,14 @@ class _Turn:
 
 
 class WishQueue:
-    """For each listener and depth: one probe at a time, with pauses that double for as long as wishes keep coming."""
+    """For each listener and kind of probe: one at a time, with pauses that double for as long as wishes keep coming."""
 
     def __init__(self) -> None:
-        self._lanes: dict[tuple[str, bool], _Turn] = {}
+        self._lanes: dict[tuple[str, bool, bool], _Turn] = {}
         self._granted: list[ProbeWish] = []
 
     def add(self, wish: ProbeWish, now: float) -> None:
-        lane = self._lanes.setdefault((wish.listener, wish.deep), _Turn())
+        lane = self._lanes.setdefault((wish.listener, wish.deep, wish.takes_pulse), _Turn())
         if now > lane.free_at + _LONGEST_PAUSE:
             lane.pause = _FIRST_PAUSE
         lane.waiting = wish
@@ -39,7 +39,7 @@ class WishQueue:
 
     def finished(self, wish: ProbeWish, now: float) -> None:
         """Its result also answers the wishes made while it ran."""
-        lane = self._lanes.setdefault((wish.listener, wish.deep), _Turn())
+        lane = self._lanes.setdefault((wish.listener, wish.deep, wish.takes_pulse), _Turn())
         lane.waiting, lane.free_at = None, now + lane.pause
         lane.pause = min(lane.pause * 2, _LONGEST_PAUSE)
 

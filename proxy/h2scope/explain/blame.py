@@ -6,12 +6,14 @@ from typing import Literal, NamedTuple
 
 from h2scope.builtin import CATALOGUE
 from h2scope.events import Confidence
-from h2scope.explain.calls import NEIGHBOURS, LoggedEnding, SeenCall
+from h2scope.explain.calls import NEIGHBOURS, REQUEST_ID, LoggedEnding, SeenCall
 from h2scope.explain.digest import Digest, FailureGroup
+from h2scope.explain.ids import SLACK, IdMatcher, IdProof
 from h2scope.explain.paths import ENOUGH_SUPPORT, Hop
-from h2scope.explain.twins import SLACK, spread
+from h2scope.explain.twins import spread
 from h2scope.explain.witnesses import Mishap, Vantage
 from h2scope.wire import codes
+from h2scope.wire.codes import UNKNOWN_METHOD
 
 MOST_CHECKED = 5000
 SURENESS: tuple[Confidence, ...] = ("possible", "likely", "certain")
@@ -20,6 +22,8 @@ _START_WINDOW = 0.5
 _TIE = 0.02
 # A successful answer that the client had not begun to get this long afterwards was not merely on its way.
 _HELD = 1.0
+# The cost of a twin that an id proves. It has no rival.
+_PROVEN = -1.0
 _IMPLAUSIBLE_SKEW = 86_400.0
 
 # `front`: the client, or the front proxy itself. `back`: the back proxy, or anything behind it.
@@ -43,6 +47,10 @@ class Blame:
     rule: str | None = None
     # What befell a connection behind the hop, when the call itself is not there.
     trouble: Mishap | None = None
+    # If an id proves that the two calls are one.
+    match: IdProof | None = None
+    # The client gave up, but only because no answer had come behind the hop either.
+    waited_behind: bool = False
 
 
 class _Pairing(NamedTuple):
@@ -52,6 +60,7 @@ class _Pairing(NamedTuple):
     hop: Hop
     call: SeenCall
     twin: SeenCall
+    match: IdProof | None = None
 
     def sides(self) -> tuple[SeenCall, SeenCall]:
         """The one in front, and the one behind."""
@@ -62,6 +71,7 @@ class Judge:
     def __init__(self, digest: Digest, hops: list[Hop]) -> None:
         self._digest = digest
         self._calls = digest.calls
+        self._ids = IdMatcher(digest.calls)
         self._hops = hops
         self._sees_all: dict[int, bool] = {}
         self._judged: dict[SeenCall, Blame | None] = {}
@@ -110,7 +120,7 @@ class Judge:
             if taken.get((call.vantage, option.twin), call) != call and not crowded:
                 continue
             taken[call.vantage, option.twin] = call
-            blame = self._with_twin(option.hop, *option.sides())
+            blame = replace(self._with_twin(option.hop, *option.sides(), option.match), match=option.match)
             if any(
                 self._maker(rival.hop, *rival.sides())[0] != blame.maker
                 for rival in options[call]
@@ -123,9 +133,14 @@ class Judge:
     def _options(self, hop: Hop, call: SeenCall) -> list[_Pairing]:
         in_front = call.vantage == hop.front.id
         there, offset = (hop.back, hop.offset) if in_front else (hop.front, -hop.offset)
-        options = []
-        for twin in self._calls.starting_near(there.id, call.method, call.start + offset, _START_WINDOW):
-            if self._could_be_one(*((call, twin) if in_front else (twin, call))):
+        if found := self._by_id(hop, call):
+            front, match = found
+            is_last_attempt = in_front or call == match.twin
+            return [_Pairing(_PROVEN, hop, call, match.twin if in_front else front, match)] * is_last_attempt
+        options = self._by_end(hop, call, there, offset)
+        for twin in () if self._calls.is_blurred(call) else self._ids.near(call, there.id, offset, _START_WINDOW):
+            front, back = (call, twin) if in_front else (twin, call)
+            if self._could_be_one(front, back) and not self._ids.differ(front, back, is_in_front=True):
                 unequal = (call.request_bytes != twin.request_bytes) + (call.response_bytes != twin.response_bytes)
                 cost = abs(twin.start - offset - call.start) + min(abs(twin.duration - call.duration), 1.0)
                 # Among many calls that went well, one that failed at the same moment is the likelier twin.
@@ -138,6 +153,41 @@ class Judge:
             if option.twin.ok <= call.ok or not (settled or self._has_better_twin(option.twin, call, offset))
         ]
 
+    def _by_end(self, hop: Hop, call: SeenCall, there: Vantage, offset: float) -> list[_Pairing]:
+        """Where a capture missed the start or the method of either call, only their ends can be compared."""
+        calls = self._calls
+        if not calls.is_blurred(call) and there.id not in calls.blurred:
+            return []
+        options = []
+        for twin in calls.failing_near(there.id, call.end + offset, SLACK):
+            methods = {calls.methods[call.method], calls.methods[twin.method]} - {UNKNOWN_METHOD}
+            if len(methods) > 1 or not (calls.is_blurred(call) or calls.is_blurred(twin)):
+                continue
+            unequal = (call.request_bytes != twin.request_bytes) + (call.response_bytes != twin.response_bytes)
+            option = _Pairing(abs(twin.end - offset - call.end) + 0.1 * unequal, hop, call, twin)
+            if self._is_late(call, twin):
+                # Whichever of the two was seen from its start cannot have begun after the other was first seen.
+                gap = twin.start - offset - call.start
+                fits = (calls.is_late(twin) or gap <= _START_WINDOW) and (calls.is_late(call) or -gap <= _START_WINDOW)
+            else:
+                fits = abs(twin.start - offset - call.start) <= _START_WINDOW and self._could_be_one(*option.sides())
+            if fits and not self._ids.differ(call, twin):
+                options.append(option)
+        return options
+
+    def _is_late(self, *calls: SeenCall) -> bool:
+        return any(map(self._calls.is_late, calls))
+
+    def _by_id(self, hop: Hop, call: SeenCall) -> tuple[SeenCall, IdProof] | None:
+        """The call in front, and what its id proves."""
+        if call.vantage == hop.front.id:
+            match = self._ids.behind(call, hop.back.id, hop.offset)
+            found = (call, match) if match else None
+        else:
+            found = self._ids.ahead(call, hop.front.id, -hop.offset)
+        # The other calls of a trace may not have been logged.
+        return found if found and (found[1].kind == REQUEST_ID or self._could_be_one(found[0], found[1].twin)) else None
+
     def _could_be_one(self, front: SeenCall, back: SeenCall) -> bool:
         """A hop passes bytes on, late or never, but adds none except its own error page."""
         own_page = self._outcome(front).how == "http"
@@ -145,11 +195,11 @@ class Judge:
 
     def _has_better_twin(self, twin: SeenCall, call: SeenCall, offset: float) -> bool:
         """Whether a call that went well on the far side is better explained by one that went well on this one."""
-        start = twin.start - offset
-        near = self._calls.starting_near(call.vantage, call.method, start, abs(start - call.start) + _TIE)
-        return any(other.ok and other.request_bytes == twin.request_bytes for other in near)
+        near = self._ids.near(twin, call.vantage, -offset, abs(twin.start - offset - call.start) + _TIE)
+        alike = (other for other in near if other.ok and other.request_bytes == twin.request_bytes)
+        return any(not self._ids.differ(other, twin) for other in alike)
 
-    def _with_twin(self, hop: Hop, front: SeenCall, back: SeenCall) -> Blame:
+    def _with_twin(self, hop: Hop, front: SeenCall, back: SeenCall, match: IdProof | None) -> Blame:
         if stalled := _by_a_stall(hop, front, back):
             return stalled
         maker, deed = self._maker(hop, front, back)
@@ -160,14 +210,31 @@ class Judge:
             front.response_bytes == back.response_bytes or self._outcome(front).how == "http"
         )
         rule = self._outcome(front if maker == "front" else back).rule if maker in ("front", "back") else None
-        blame = Blame(hop, front, back, maker, "possible", deed, rule=rule)
+        ahead, behind = self._outcome(front), self._outcome(back)
+        gave_up = ahead.by == "client" and ahead.status in (codes.DEADLINE_EXCEEDED, codes.UNSEEN) and not rule
+        waited_behind = maker == "front" and gave_up and not behind.answered
+        blame = Blame(hop, front, back, maker, "possible", deed, rule=rule, waited_behind=waited_behind)
+        if maker == "unknown" and self._outcome(back).how != "unseen":
+            return replace(blame, doubt="the capture could not read the status on both sides")
         for vantage, call in logs:
             if loss := vantage.witness.loss(call.end):
                 return replace(blame, doubt=f"the log of {vantage.label} is incomplete: {loss}")
         if hop.doubt:
             return replace(blame, doubt=hop.doubt, log_calls_would_help=not complete)
+        if match:
+            # A later attempt that ended well would not have been logged.
+            is_last = match.kind == REQUEST_ID and front.end + hop.offset - back.end <= SLACK
+            if hop.ordered and (complete or is_last):
+                return replace(blame, confidence="certain")
+            doubt = "a call that ended well is not logged, and may have had the same id"
+            return replace(blame, confidence="likely", doubt=doubt, log_calls_would_help=True)
+        if front.trace_id and back.trace_id and front.trace_id != back.trace_id:
+            return replace(blame, doubt="their trace ids differ, so they are one only if the hop begins a new trace")
         if abs(hop.offset) > _IMPLAUSIBLE_SKEW and hop.support < ENOUGH_SUPPORT:
             return replace(blame, doubt="the logs are more than a day apart, and few calls tie them together")
+        if self._is_late(front, back):
+            doubt = "the capture missed the start of the call, so the two are paired only by when they ended"
+            return replace(blame, confidence="likely", doubt=doubt)
         if not complete:
             doubt = "the calls are paired by method, size and timing, among only those that were logged"
             return replace(blame, confidence="likely", doubt=doubt, log_calls_would_help=True)
@@ -177,8 +244,8 @@ class Judge:
 
     def _maker(self, hop: Hop, front: SeenCall, back: SeenCall) -> tuple[Maker, Deed | None]:
         ahead, behind = self._outcome(front), self._outcome(back)
-        outlived = back.duration - front.duration > SLACK
-        ended_long_before = front.duration - back.duration > _HELD
+        longer = back.end - hop.offset - front.end if self._is_late(front, back) else back.duration - front.duration
+        outlived, ended_long_before = longer > SLACK, -longer > _HELD
         if ahead.by == "proxy" or (ahead.by == "client" and not ended_long_before):
             return "front", None
         if behind.how == "unseen" and not outlived:
@@ -196,6 +263,8 @@ class Judge:
             return ("front" if back.ok else "back"), None
         if behind.by == "client" or outlived:
             return "hop", "made"
+        if behind.how == "trailers" == ahead.how and codes.UNSEEN in (ahead.status, behind.status):
+            return "unknown", None
         if behind.how not in ("trailers", "http") or (ahead.how, ahead.status) == (behind.how, behind.status):
             return "back", None
         # A hop may put a web server's error into gRPC's terms, and may lose an answer if the server dies after it.
@@ -206,8 +275,12 @@ class Judge:
     def _without_twin(self, group: FailureGroup, call: SeenCall) -> Blame | None:
         hops = self._hops_to_ask(group)
         if call.vantage != hops[0].front.id:
+            if tried := next((hop for hop in hops if self._by_id(hop, call)), None):
+                return Blame(tried, None, call, "unknown", doubt="the hop tried the call again, under the same id")
             return Blame(hops[0], None, call, "unknown", doubt=f"no call in {hops[0].front.label} matches")
-        if group.outcome.by == "client":
+        # Only a capture of both its sides shows that a hop did not pass a call on while the client waited.
+        was_kept_waiting = hops[0].is_sidecar and not group.outcome.answered and call.duration > _HELD
+        if group.outcome.by == "client" and not was_kept_waiting:
             return None
         for hop in hops:
             if stalled := _by_a_stall(hop, call, None):
@@ -226,8 +299,12 @@ class Judge:
             return replace(unknown, doubt=f"the log of {hop.back.label} does not cover that time")
         if any(hop.back.blind for hop in hops):
             return replace(unknown, doubt=f"{hop.back.label} could not see into some of its connections")
+        if self._calls.is_blurred(call) or any(hop.back.id in self._calls.blurred for hop in hops):
+            return replace(unknown, doubt="no call matches, but the capture missed the start of some, or their method")
         if not hop.support and hop.back.troubles:
             return replace(unknown, doubt=f"{hop.back.label} had failures too, and no call ties the clocks together")
+        if any(self._may_have_a_new_id(hop, call) for hop in hops):
+            return replace(unknown, doubt=f"a call in {hop.back.label} fits but for its id; the hop may replace some")
         if not _a_hop_could_make(group, hop):
             return replace(unknown, doubt=f"no call in {hop.back.label} matches; another server may have answered")
         blame = Blame(hop, call, None, "hop", "possible", "unseen")
@@ -240,9 +317,27 @@ class Judge:
             return replace(blame, doubt=f"the log of {hop.back.label} ends before that, so the call may yet appear")
         if hop.doubt:
             return replace(blame, doubt=hop.doubt)
+        if group.outcome.by == "client" and hop.back.troubles:
+            return replace(blame, doubt=f"the hop may have been waiting for a connection to {hop.back.label}")
         if not self._all_traffic_is_seen(hops):
             return replace(blame, doubt="the hop may have sent it to a server whose log is missing")
         return replace(blame, confidence="likely", doubt="the call is known only by its absence")
+
+    def _may_have_a_new_id(self, hop: Hop, front: SeenCall) -> bool:
+        """A hop can keep the ids of some clients and not those of others, as Envoy does."""
+        return any(
+            self._could_be_one(front, back)
+            and back.ok <= front.ok
+            and self._ids.differ(front, back, is_in_front=True)
+            and self._ids.is_stranger(back, hop.front.id)
+            for back in self._calls.starting_near(hop.back.id, front.method, front.start + hop.offset, _START_WINDOW)
+        )
+
+    def _came_out(self, hop: Hop, front: SeenCall) -> bool:
+        near = self._ids.near(front, hop.back.id, hop.offset, _TIE)
+        return bool(self._by_id(hop, front)) or any(
+            not self._ids.differ(front, back, is_in_front=True) for back in near
+        )
 
     def _all_traffic_is_seen(self, hops: list[Hop]) -> bool:
         """Whether the calls that went well in front of these hops all came out behind them."""
@@ -250,8 +345,7 @@ class Judge:
         if front not in self._sees_all:
             calls = [call for call in self._digest.other_calls[front].items if call.ok]
             self._sees_all[front] = len(calls) >= 5 and all(
-                any(self._calls.starting_near(hop.back.id, call.method, call.start + hop.offset, _TIE) for hop in hops)
-                for call in calls
+                any(self._came_out(hop, call) for hop in hops) for call in calls
             )
         return self._sees_all[front]
 

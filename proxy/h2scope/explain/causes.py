@@ -33,6 +33,8 @@ class Linker:
             if seen.vantage in placed and seen.vantage is not None:
                 self._at[seen.vantage].append(seen)
         self._calls_of = self._named_calls()
+        # After `link`: who made the failures that each finding names.
+        self.blames_of: dict[SeenFinding, list[Blame]] = defaultdict(list)
 
     def link(self, fault_of: Callable[[Blame], SeenFinding | None]) -> None:
         for hop in self._hops:
@@ -44,12 +46,21 @@ class Linker:
                 if (fault := fault_of(blame)) and (trouble := self._server_trouble(blame)):
                     self._link(fault, trouble)
             for seen, blames in judged.items():
+                if seen.vantage is hop.front:
+                    self.blames_of[seen] += self._of_failures(seen, hop, blames)
                 for fault in dict.fromkeys(filter(None, map(fault_of, blames))):
                     self._link_hop_fault(fault, seen)
             for seen, blames in judged.items():
                 # A rule that fired during the very call ties the two logs together by itself.
                 if blames and (not hop.doubt or (not hop.is_shifted and all(blame.rule for blame in blames))):
                     self._link_across(hop, seen, blames)
+
+    def _of_failures(self, seen: SeenFinding, hop: Hop, named: list[Blame]) -> list[Blame]:
+        own = {one[1:] for one in seen.occurred}
+        like = (one for one in self._like(seen, hop) if one.front and (one.front.conn, one.front.stream) in own)
+        by_call = {blame.front: blame for blame in [*named, *like] if blame.front and not blame.front.ok}
+        outcomes = self._digest.calls.outcomes
+        return [blame for call, blame in by_call.items() if outcomes[call.outcome].how != "unseen"]
 
     def _link_hop_fault(self, fault: SeenFinding, seen: SeenFinding) -> None:
         """It becomes the cause of what a proxy had made of the same calls from its own side alone."""
@@ -73,7 +84,8 @@ class Linker:
                 self._link(seen, cause)
                 seen.finding.injected |= echo.finding.injected
         blames = [own for own in blames if own.rule or not (own.front and own.front.ok)]
-        if {blame.maker for blame in blames} != {"back" if in_front else "front"}:
+        sources = {"back" if blame.waited_behind else blame.maker for blame in blames}
+        if sources != {"back" if in_front else "front"}:
             return
         if in_front:
             causes += filter(None, map(self._server_trouble, blames))

@@ -5,11 +5,11 @@ Calls of one method, size and length suggest offsets, and the offset under which
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from statistics import median
 from typing import NamedTuple
 
 from h2scope.explain.calls import SeenCall
-from h2scope.explain.twins import SLACK, TwinFinder, length_gap, misfit, occasions, shift
+from h2scope.explain.ids import SLACK
+from h2scope.explain.twins import TwinFinder, length_gap, misfit, occasions, offset_of, shift
 from h2scope.explain.witnesses import Vantage, Witness
 
 _MOST_ANCHORS = 5000
@@ -58,11 +58,14 @@ def suggestions(matcher: TwinFinder, vantages: list[Vantage]) -> dict[tuple[Witn
     found: dict[tuple[Witness, Witness], Suggestions] = defaultdict(Suggestions)
     for vantage in vantages:
         for anchor in matcher.anchors(vantage, _MOST_ANCHORS // len(vantages)):
-            alike = matcher.calls.alike(anchor, SLACK)
-            for twin in alike:
+            alike = [twin for twin in matcher.calls.alike(anchor, SLACK) if not matcher.ids.differ(anchor, twin)]
+            namesakes = set(matcher.ids.namesakes(anchor))
+            for twin in dict.fromkeys([*alike, *sorted(namesakes)]):
                 first, second = sorted((anchor, twin), key=lambda call: (vantages[call.vantage].witness.id, call))
                 one, other = vantages[first.vantage], vantages[second.vantage]
-                votes = 1 + round(1000 / len(alike) / (1 + length_gap(anchor, twin) / 0.01))
+                votes = 1 + round(
+                    1000 / (1 if twin in namesakes else len(alike) * (1 + length_gap(anchor, twin) / 0.01))
+                )
                 suggested = found[one.witness, other.witness]
                 suggested.offsets[_step(shift(first, second))] += votes
                 suggested.pairs[one, other] += votes
@@ -106,7 +109,7 @@ def _trial(matcher: TwinFinder, pairs: list[Pair], offset: float) -> _Trial:
             taken |= {a, b}
             if matcher.stands_out(a, b):
                 kept.append((a, b, pair))
-    offset = median([shift(a, b) for a, b, _ in kept] or [offset])
+    offset = offset_of([(a, b) for a, b, _ in kept]) if kept else offset
     fits: dict[Pair, float] = defaultdict(float)
     for a, b, pair in kept:
         fits[pair] += (1 if a.ok or b.ok else 4) / (1 + abs(shift(a, b) - offset) / 0.004 + length_gap(a, b) / 0.02)

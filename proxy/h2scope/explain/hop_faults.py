@@ -8,16 +8,17 @@ from h2scope import events
 from h2scope.builtin import CATALOGUE
 from h2scope.diagnosis.cause import rival
 from h2scope.diagnosis.hops import HOP_FAULT
+from h2scope.diagnosis.occurrences import Occurred, extended
 from h2scope.diagnosis.store import finding_of
 from h2scope.explain.blame import SURENESS, Blame
-from h2scope.explain.calls import CallTable, SeenCall
+from h2scope.explain.calls import REQUEST_ID, CallTable, SeenCall
 from h2scope.explain.digest import Digest, FailureGroup
 from h2scope.explain.findings import SeenFinding
+from h2scope.explain.naming import named
 from h2scope.explain.paths import Hop
 from h2scope.explain.wording import counted, span
 from h2scope.state.timers import timer_in
-
-LOG_CALLS_ADVICE = "Run both proxies with --log-calls and repeat the failure: that would settle it."
+from h2scope.wire.codes import UNKNOWN_METHOD
 
 # By the call in front: it can have been judged from both sides.
 _Case = dict[SeenCall, Blame]
@@ -45,17 +46,27 @@ def add_hop_faults(digest: Digest, blames: dict[FailureGroup, list[Blame]]) -> C
     return lambda blame: faults.get(_key(digest.calls, blame))
 
 
+def log_calls_advice(hop: Hop) -> str:
+    is_sniffed = hop.front.witness.is_sniffed or hop.back.witness.is_sniffed
+    who = "h2scope" if is_sniffed else "both proxies"
+    return f"Run {who} with --log-calls and repeat the failure: that would settle it."
+
+
 def _key(table: CallTable, blame: Blame) -> _Key | None:
     front = blame.front
     if front is None or blame.maker != "hop" or (front.ok and blame.deed == "made"):
         return None
-    return blame.hop, blame.deed == "unseen", "" if blame.deed == "withheld" else str(table.outcomes[front.outcome])
+    return (
+        blame.hop,
+        blame.deed == "unseen",
+        "" if blame.deed == "withheld" else table.outcomes[front.outcome].words("noun"),
+    )
 
 
 def _finding(digest: Digest, case: _Case, unpaired: int, unchecked: int) -> SeenFinding:
     front, best = max(case.items(), key=lambda item: (SURENESS.index(item[1].confidence), -item[0].end))
     hop = best.hop
-    methods = sorted({digest.calls.methods[call.method] for call in case})
+    methods = sorted({digest.calls.method_of(call) for call in case})
     evidence = list(_evidence(digest.calls, case, methods, front, best))
     if unpaired:
         evidence.append(f"{counted(unpaired, 'more call')} ended alike in front, with no match behind")
@@ -83,8 +94,10 @@ def _finding(digest: Digest, case: _Case, unpaired: int, unchecked: int) -> Seen
     finding = finding_of(verdict, CATALOGUE.rows, f"hop-fault-{checksum:08x}")
     finding.v = events.FORMAT_VERSION
     if best.log_calls_would_help:
-        finding.advice += " " + LOG_CALLS_ADVICE
-    return SeenFinding(finding, hop.front.witness, first, last)
+        finding.advice += " " + log_calls_advice(hop)
+    finding.last_seen = events.timestamp(last)
+    occurred = extended([], sorted(Occurred(call.end, call.conn, call.stream) for call in case))
+    return SeenFinding(finding, hop.front.witness, first, last, occurred=occurred)
 
 
 def _candidates(blame: Blame) -> Iterator[events.Candidate]:
@@ -96,7 +109,7 @@ def _candidates(blame: Blame) -> Iterator[events.Candidate]:
             "unrelated-proxies",
             f"the calls at {front} and {back} only look alike, and the two are not on one path",
             f"check that {hop.front.upstream or 'the hop'} passes calls on to {hop.back.listen or back}"
-            + (", and compare the two machines' clocks" if hop.is_shifted else ""),
+            + (", and compare the two machines' clocks" if hop.rests_on_a_wrong_clock else ""),
         )
     if blame.back is None:
         yield rival(
@@ -115,8 +128,10 @@ def _candidates(blame: Blame) -> Iterator[events.Candidate]:
 def _summary(table: CallTable, count: int, methods: list[str], front: SeenCall, blame: Blame) -> str:
     calls = counted(count, "call") + (f" to {methods[0]}" if len(methods) == 1 else "")
     hop, ending = blame.hop, table.outcomes[front.outcome]
-    who = f"The hop between {hop.front.label} and {hop.back.label}" + (f" ({hop.server})" if hop.server else "")
+    who = f"The {hop.name}" + (f" ({hop.server})" if hop.server else "")
     may = "may have " * (blame.confidence == "possible")
+    if blame.back is None and ending.by == "client":
+        return f"{who} {may}left the client waiting on {calls}, which did not come out at {hop.back.label}."
     if blame.back is None:
         return f"{who} {may}ended {calls} itself, with {ending}; {hop.back.label} logged no such call."
     behind = table.outcomes[blame.back.outcome]
@@ -129,17 +144,23 @@ def _summary(table: CallTable, count: int, methods: list[str], front: SeenCall, 
 
 def _evidence(table: CallTable, case: _Case, methods: list[str], front: SeenCall, blame: Blame) -> Iterator[str]:
     hop, back = blame.hop, blame.back
-    yield f"in front, {hop.front.label} saw {table.methods[front.method]} {_story(table, front)}"
+    yield f"in front, {hop.front.label} saw {_a_call(table, front)} {_story(table, front)}"
     if back is not None:
         yield f"behind, {hop.back.label} saw the same call {_story(table, back)}"
+        if match := blame.match:
+            name = "x-request-id" if match.kind == REQUEST_ID else "trace id"
+            tries = f", and the hop had made {counted(len(match.retried), 'earlier attempt')}" * bool(match.retried)
+            yield f"the two are paired by their {name}{tries}"
+    if back is not None and not (table.is_late(front) or table.is_late(back)):
         yield (
             f"bytes sent and answered: {front.request_bytes:,} and {front.response_bytes:,} in front, "
             f"{back.request_bytes:,} and {back.response_bytes:,} behind"
         )
         if not table.outcomes[back.outcome].answered and back.duration >= 0.5:
             yield f"the server had not begun to answer after {span(back.duration)}, so the hop may have timed out"
+    may_be_its_timer = table.outcomes[front.outcome].by != "client" and not any(map(table.is_late, case))
     for what, values in (("into a silence", [c.silence for c in case]), ("into the call", [c.duration for c in case])):
-        if timer := timer_in(what, values):
+        if may_be_its_timer and (timer := timer_in(what, values)):
             yield f"it happened each time about {span(timer.seconds)} {what}, as a timer would do"
             break
     if len(methods) > 1:
@@ -152,8 +173,13 @@ def clock_gap(hop: Hop) -> str:
     return f"about {span(hop.offset)} {'ahead' if hop.offset > 0 else 'behind'}"
 
 
+def _a_call(table: CallTable, call: SeenCall) -> str:
+    return "a call to " * (table.methods[call.method] == UNKNOWN_METHOD) + table.method_of(call)
+
+
 def _story(table: CallTable, call: SeenCall) -> str:
-    outcome, where = table.outcomes[call.outcome], f"(connection {call.conn}, stream {call.stream})"
+    outcome, where = table.outcomes[call.outcome], f"({named(table, call)})"
+    age = "an unknown time" if outcome.joined_late else span(call.duration)
     if outcome.how == "unseen":
-        return f"{where} still open after {span(call.duration)}"
-    return f"{where} end after {span(call.duration)} with {outcome} from its {outcome.by}"
+        return f"{where} still open after {age}"
+    return f"{where} end after {age} with {outcome} from its {outcome.by}"

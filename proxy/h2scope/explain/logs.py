@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -12,16 +13,16 @@ import msgspec
 from h2scope import events
 from h2scope.events import Event
 from h2scope.explain.sources import Source
+from h2scope.state.units import LATEST_TIME
 
 LONGEST_LINE = 1 << 20
-# Leaves room to add a clock's offset or a call's age to a time and still print it.
-LATEST_TIME = 1e11
 
 _COLOUR = re.compile(rb"\x1b\[[0-9;]*[mK]")
 # `kubectl logs --prefix` and `docker compose logs` say which container wrote a line.
 _CONTAINER = re.compile(rb"\[(pod/[^\] ]{1,320})\] |([\w.-]{1,128}) +\| ")
 # Marks a last line that has no line end. The slow path takes it off again.
 _NO_LINE_END = b"\0"
+_FILLERS = (b"", b"[", b"]")
 _BAD_JSON = (ValueError, RecursionError, msgspec.DecodeError)
 
 
@@ -65,14 +66,17 @@ def read_events(source: str, stats: LogStats | None = None) -> Iterator[Event]:
 def read_entries(source: Source, stats: LogStats) -> Iterator[Entry]:
     reader = _LineReader(stats)
     with closing(source):
-        for number, line in enumerate(_lines(_as_utf8(source)), 1):
-            try:
-                entry = _entry(line)
-            except _BAD_JSON:
-                yield from reader.unusual(line, number)
-            else:
-                stats.events += 1
-                yield entry
+        first = 1
+        for text, lines in _batches(_as_utf8(source)):
+            for number, line in () if reader.skips(text, lines, first) else enumerate(lines, first):
+                try:
+                    entry = _entry(line)
+                except _BAD_JSON:
+                    yield from reader.unusual(line, number)
+                else:
+                    stats.events += 1
+                    yield entry
+            first += len(lines)
         reader.finish()
         stats.damage = source.damage
 
@@ -104,8 +108,8 @@ def _as_utf8(source: Source) -> Iterator[bytes]:
     return (text.encode() for text in codecs.iterdecode(source.chunks, encoding, "replace"))
 
 
-def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """Only the start of a line that is too long is kept."""
+def _batches(chunks: Iterable[bytes]) -> Iterator[tuple[bytes, list[bytes]]]:
+    """Each chunk's text and its whole lines. Only the start of a line that is too long is kept."""
     rest = b""
     for chunk in chunks:
         text = rest + chunk
@@ -114,11 +118,12 @@ def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
             lines = text.splitlines(keepends=True)
             rest = b"" if text.endswith(b"\n") else lines.pop()
         else:
-            *lines, rest = text.split(b"\n")
+            lines = text.split(b"\n")
+            rest = lines.pop()
         rest = rest[:LONGEST_LINE]
-        yield from lines
+        yield text, lines
     if rest:
-        yield rest + (b"" if rest.endswith(b"\r") else _NO_LINE_END)
+        yield rest, [rest + (b"" if rest.endswith(b"\r") else _NO_LINE_END)]
 
 
 class _LineReader:
@@ -132,15 +137,24 @@ class _LineReader:
         self._pieces = bytearray()
         self._indent: bytes | None = None
 
+    def skips(self, text: bytes, lines: list[bytes], first: int) -> bool:
+        """Count the lines in one go if none can be part of an event. A small gzip file can hold a billion of them."""
+        if self._pieces or b"{" in text or b'"event"' in text:
+            return False
+        counts = Counter(lines)
+        junk = [line for line in counts if _cleaned(line).strip() not in _FILLERS]
+        if junk:
+            self._stats.unreadable += sum(counts[line] for line in junk)
+            self._stats.first_unreadable_line = self._stats.first_unreadable_line or first + lines.index(junk[0])
+        return True
+
     def unusual(self, line: bytes, number: int) -> Iterator[Entry]:
         self._number, self._whole_line = number, not line.endswith(_NO_LINE_END)
-        if b"\x1b" in line:
-            line = _COLOUR.sub(b"", line)
-        line = line.removeprefix(codecs.BOM_UTF8).rstrip(b"\r\n" + _NO_LINE_END)
+        line = _cleaned(line)
         bare = line.strip()
         if self._indent is not None or bare == b"{":
             yield from self._indented(line)
-        elif bare not in (b"", b"[", b"]"):
+        elif bare not in _FILLERS:
             named = _CONTAINER.match(line)
             container = (named[1] or named[2]) if named else b""
             text = self._unwrapped(line)
@@ -213,6 +227,12 @@ class _LineReader:
             return _entry(text[start:], container) if start > 0 else None
         except _BAD_JSON:
             return None
+
+
+def _cleaned(line: bytes) -> bytes:
+    if b"\x1b" in line:
+        line = _COLOUR.sub(b"", line)
+    return line.removeprefix(codecs.BOM_UTF8).rstrip(b"\r\n" + _NO_LINE_END)
 
 
 def _envelope(text: bytes) -> _Envelope | None:

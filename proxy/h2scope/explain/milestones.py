@@ -4,9 +4,11 @@ Equal lines fold into one with a count, so they leave out what differs every tim
 """
 
 from h2scope import events
+from h2scope.capture.blindness import Blindness
 from h2scope.connection.routine import is_routine
 from h2scope.events import Event, Sender
 from h2scope.explain.wording import short
+from h2scope.state.endings import began_unseen
 
 _NOISE = {
     "connection_open": "connection",
@@ -36,7 +38,8 @@ def sender(side: Sender, rule: str | None) -> str:
 def describe(event: Event) -> str | None:
     match event:
         case events.RstStream():
-            on = f"after the end of {short(event.method)}" if event.method else "on a stream whose call is unknown"
+            method = short(event.method or "") + " (inferred)" * event.method_inferred
+            on = f"after the end of {method}" if method else "on a stream whose call is unknown"
             return f"RST_STREAM {short(event.code)} from {sender(event.from_, event.rule)}, {on}"
         case events.Goaway():
             debug = f' "{short(event.debug)}"' if event.debug else ""
@@ -63,6 +66,10 @@ def describe(event: Event) -> str | None:
             return f"the limit `{short(event.limit)}` was passed: {short(event.effect)}"
         case events.InspectionLost():
             return f"a connection's calls were hidden from here on: {short(event.reason)}"
+        case events.PacketsLost():
+            whose = f" from the {event.from_}" if event.from_ else ""
+            why = "" if event.reason == Blindness.GAP.value else f": {short(event.reason)}"
+            return f"the capture lacks packets{whose}{why}"
         case events.InternalError():
             return f"h2scope had an internal error in {short(event.where)} ({short(event.error)})"
     return None
@@ -76,6 +83,6 @@ def _close(event: events.ConnectionClose) -> str:
         text = f"{sender(event.from_, event.rule)} {verb} a connection"
     if event.streams_cut_count > 0:
         text += " with calls open"
-    elif event.client_bytes and not event.upstream_bytes:
+    elif event.client_bytes and not event.upstream_bytes and not began_unseen(event):
         text += " before any answer"
     return text + (f": {short(event.error)}" if event.error else "")

@@ -6,14 +6,14 @@ lie on the same path.
 """
 
 from bisect import bisect_left, bisect_right
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import combinations, permutations, product
-from statistics import median
 
 from h2scope.explain.calls import SeenCall
 from h2scope.explain.clocks import Clock, Pair, Suggestions, compare_clocks, suggestions
 from h2scope.explain.digest import Digest
-from h2scope.explain.twins import SLACK, TwinFinder, Twins, misfit, occasions, shift
+from h2scope.explain.ids import SLACK, share_an_id
+from h2scope.explain.twins import TwinFinder, Twins, misfit, occasions, offset_of
 from h2scope.explain.witnesses import Vantage, Witness
 
 MOST_PAIRS = 100
@@ -25,6 +25,7 @@ _SAME_MOMENT = 1.0
 _BLUR = 0.001
 # Over less time than this, two runs of one script can agree as closely as two sightings of one run.
 _ONE_BURST = 1.0
+_SHORTEST_RANDOM_ID = 16
 
 
 @dataclass(eq=False)
@@ -43,15 +44,31 @@ class Hop:
     is_timed: bool = True
     # The seconds between the starts of the first and the last call that agree on the offset.
     span: float = 0.0
+    # Both saw a call whose id no other has.
+    shares_ids: bool = False
 
     @property
     def is_direct(self) -> bool:
-        return _dials(self.front, self.back)
+        return dials(self.front, self.back)
+
+    @property
+    def is_sidecar(self) -> bool:
+        return flank_a_sidecar(self.front, self.back)
+
+    @property
+    def name(self) -> str:
+        if self.is_sidecar:
+            return f"sidecar in front of {self.back.upstream or self.back.label}"
+        return f"hop between {self.front.label} and {self.back.label}"
 
     @property
     def is_shifted(self) -> bool:
         """It is a path only if one of the clocks is wrong."""
         return abs(self.offset) > SLACK
+
+    @property
+    def rests_on_a_wrong_clock(self) -> bool:
+        return self.is_shifted and not self.shares_ids
 
     @property
     def server(self) -> str | None:
@@ -61,15 +78,46 @@ class Hop:
     @property
     def doubt(self) -> str | None:
         """Why the two may not be a path at all."""
+        if self.is_sidecar:
+            return None
         if self.support == 0:
             return "no other call ties the two logs together"
         if self.is_direct:
             return None
-        if self.is_shifted and not self.is_timed:
+        if self.rests_on_a_wrong_clock and not self.is_timed:
             return "the calls match only if one clock is wrong, and too few of them agree on by how much"
-        if self.is_shifted and self.span < _ONE_BURST:
+        if self.rests_on_a_wrong_clock and self.span < _ONE_BURST:
             return "the calls match only if one clock is wrong, and that rests on one burst of calls"
         return None if self.ordered else "nothing shows that one of these proxies is in front of the other"
+
+
+@dataclass
+class Layout:
+    """How the vantages lie to each other."""
+
+    hops: list[Hop] = field(default_factory=list)
+    confused: set[Vantage] = field(default_factory=set)
+    untried_pairs: int = 0
+
+    def carried_to(self, digest: Digest) -> "Layout":
+        """For another digest of the very same events, whose clocks it aligns."""
+        own = digest.witnesses.vantages
+        hops = [replace(hop, front=own[hop.front.id], back=own[hop.back.id]) for hop in self.hops]
+        if hops:
+            digest.calls.index()
+        align_clocks(hops)
+        return Layout(hops, {own[vantage.id] for vantage in self.confused}, self.untried_pairs)
+
+
+def layout_of(digest: Digest) -> Layout:
+    """It also aligns the clocks."""
+    if len(digest.witnesses.vantages) < 2:
+        return Layout()
+    digest.calls.index()
+    finder = PathFinder(digest)
+    hops = finder.hops()
+    align_clocks(hops)
+    return Layout(hops, finder.confused, finder.untried_pairs)
 
 
 class PathFinder:
@@ -92,6 +140,7 @@ class PathFinder:
         possible = self._possible_hops()
         self._in_line = {frozenset((hop.front, hop.back)) for hop in possible if hop.ordered}
         hops = self._without_rivals(possible)
+        hops += self._sidecars(hops)
         placed = {vantage for hop in hops for vantage in (hop.front, hop.back)}
         self.confused -= placed
         hops += self._by_connections(placed | self.confused)
@@ -99,9 +148,18 @@ class PathFinder:
         # Of three in a row, the first and the last also see the same calls.
         return [hop for hop in hops if not any((hop.front, to) in links and (to, hop.back) in links for _, to in links)]
 
+    def _sidecars(self, known: list[Hop]) -> list[Hop]:
+        """Their addresses show these, even if no call does, as when only a watch was open."""
+        paired = {(hop.front, hop.back) for hop in known}
+        sides = [vantage for vantage in self._vantages if vantage.is_redirected or vantage.is_behind_a_sidecar]
+        pairs = [pair for one in sides for other in self._vantages for pair in ((one, other), (other, one))]
+        return [
+            Hop(*pair, 0.0, 0, True) for pair in dict.fromkeys(pairs) if flank_a_sidecar(*pair) and pair not in paired
+        ]
+
     def _possible_hops(self) -> dict[Hop, Twins]:
         def rank(item: tuple[tuple[Witness, Witness], Suggestions]) -> tuple[bool, int]:
-            return all(_are_replicas(*pair) for pair in item[1].pairs), -item[1].pairs.total()
+            return all(are_replicas(*pair) for pair in item[1].pairs), -item[1].pairs.total()
 
         ranked = sorted(suggestions(self._matcher, self._vantages).items(), key=rank)
         self.untried_pairs = sum(not rank(item)[0] for item in ranked[MOST_PAIRS:])
@@ -142,18 +200,19 @@ class PathFinder:
         twins = [pair for pair in found if matcher.stands_out(*pair)]
         if not twins or (shared < _LEAST_SHARED and len(twins) < 10 and all(a.ok for a, _ in twins)):
             return None
-        offset = 0.0 if one_clock else median(shift(a, b) for a, b in twins)
+        offset = 0.0 if one_clock else offset_of(twins)
         turned = [(b, a) for a, b in twins]
         lead = self._lead(one, other, twins) - self._lead(other, one, turned)
         if lead < 0:
             one, other, offset, twins = other, one, -offset, turned
         hop = Hop(one, other, offset, occasions(twins), abs(lead) >= 1, clock.is_sure, clock.span)
+        hop.shares_ids = any(_has_a_random_id(a) and b in matcher.ids.namesakes(a) for a, b in twins)
         # A proxy's listeners, and replicas, mostly stand side by side.
-        if not hop.ordered and (one_clock or _are_replicas(one, other) or hop.is_shifted):
+        if not hop.ordered and (one_clock or are_replicas(one, other) or hop.rests_on_a_wrong_clock):
             return None
         if one_clock and sum(b.start < a.start - _BLUR for a, b in twins) > len(twins) / 5:
             return None
-        return (hop, twins) if hop.is_direct or matcher.keep_step(twins) else None
+        return (hop, twins) if hop.is_direct or hop.is_sidecar or matcher.keep_step(twins) else None
 
     def _lead(self, front: Vantage, back: Vantage, twins: Twins) -> float:
         """How much speaks for this order. 1 is enough by itself."""
@@ -171,7 +230,8 @@ class PathFinder:
         around = occasions(answered) >= 2 and all(a.start < b.start and b.end < a.end for a, b in answered)
         return (
             min(made_between + injected, 3)
-            + 10 * _dials(front, back)
+            + 10 * (dials(front, back) or flank_a_sidecar(front, back))
+            + 2 * (front.is_redirected and not back.is_redirected and front.witness is back.witness)
             + 2 * bool(front.server and not back.server)
             + (1.25 if around or (nested >= 0.9 and len(answered) >= 5) else nested / 4)
         )
@@ -215,14 +275,7 @@ class PathFinder:
                 if (call, vantage.id) not in self._found:
                     self._found[call, vantage.id] = self._matcher.twin(call, vantage.id, offset)
                 rival = self._found[call, vantage.id]
-                if rival is None or misfit(call, rival, offset) > within:
-                    continue
-                if (
-                    call.ok
-                    and twin.ok
-                    and rival.ok
-                    and call.response_bytes == twin.response_bytes != rival.response_bytes
-                ):
+                if rival is None or not _is_as_likely(call, twin, rival, misfit(call, rival, offset) <= within):
                     continue
                 if not all(frozenset((vantage, other)) in self._in_line for other in line):
                     return True
@@ -235,7 +288,7 @@ class PathFinder:
         for front, back in permutations([vantage for vantage in self._vantages if vantage not in taken][:30], 2):
             if front.witness is back.witness and not front.witness.is_capture:
                 continue
-            if self._has_hop_failures(front) and not self._has_hop_failures(back) and not _are_replicas(front, back):
+            if self._has_hop_failures(front) and not self._has_hop_failures(back) and not are_replicas(front, back):
                 others = [vantage for vantage in self._vantages if vantage not in (front, back)]
                 if not (_coincide(front, back) or (front.server and not back.server and not others)):
                     continue
@@ -250,12 +303,32 @@ class PathFinder:
         return any(outcome.by == "upstream" and outcome.how not in ("trailers", "cut") for outcome in outcomes)
 
 
-def _dials(front: Vantage, back: Vantage) -> bool:
+def _is_as_likely(call: SeenCall, twin: SeenCall, rival: SeenCall, is_near: bool) -> bool:
+    if share_an_id(call, twin) != share_an_id(call, rival):
+        return share_an_id(call, rival)
+    all_ok = call.ok and twin.ok and rival.ok
+    return is_near and not (all_ok and call.response_bytes == twin.response_bytes != rival.response_bytes)
+
+
+def _has_a_random_id(call: SeenCall) -> bool:
+    """A script that numbers its requests gives the same ids in each run."""
+    return bool(call.trace_id) or len(call.request_id) >= _SHORTEST_RANDOM_ID
+
+
+def dials(front: Vantage, back: Vantage) -> bool:
     """The front proxy dials the back one's very address."""
     return bool(back.listen) and front.upstream == back.listen
 
 
-def _are_replicas(one: Vantage, other: Vantage) -> bool:
+def flank_a_sidecar(front: Vantage, back: Vantage) -> bool:
+    """One capture has a server's calls on their way into a sidecar, and on their way out."""
+    if front.witness is not back.witness or not front.upstream or front.upstream != back.upstream:
+        return False
+    is_outbound = front.is_redirected and back.listener == back.upstream
+    return is_outbound or (back.is_behind_a_sidecar and front is not back)
+
+
+def are_replicas(one: Vantage, other: Vantage) -> bool:
     """Set up alike, as the sidecars of one deployment are, or the same proxy read twice."""
     same_place = (one.listen, one.upstream) == (other.listen, other.upstream)
     return same_place and bool(one.listen or one.witness.name == other.witness.name)

@@ -1,15 +1,19 @@
 """The account, for people."""
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from h2scope.explain.account import Account, Input, Line
+from h2scope.events import Finding
+from h2scope.explain import telling
+from h2scope.explain.account import Account, Line
+from h2scope.explain.telling import MOST_IN_FULL
 from h2scope.explain.wording import counted
 from h2scope.outputs.terminal import paint, render_finding
+from h2scope.outputs.top import remarks_on, table_lines
 from h2scope.wire.text import printable
 
-MOST_IN_FULL = 12
 MOST_LINES = 40
+_MOST_LOADS, _ROWS_OF_A_LOAD = 4, 5
 _INDENT = "   "
 
 
@@ -18,7 +22,10 @@ class Renderer:
         self._account = account
         self._colour = colour
         self._width = width
-        self._one_day = (account.first or "")[:10] == (account.last or "")[:10]
+        # A finding or a load can have begun long before a window.
+        earlier = [one.first_seen for one in account.findings + account.withdrawn] if account.window else []
+        earlier += [load.tables["client"].since for load in account.top]
+        self._one_day = len({time[:10] for time in (account.first, account.last, *earlier) if time}) <= 1
         places = {line.seen_by for line in account.timeline} | set(account.seen_by.values())
         self._many_places = len(places) > 1 or bool(account.paths)
 
@@ -29,6 +36,7 @@ class Renderer:
             self._withdrawn(),
             self._timeline(),
             self._routine(),
+            self._loads(),
             self._notes(),
         )
         return "\n\n".join(text for section in sections if (text := "\n".join(section)))
@@ -36,53 +44,31 @@ class Renderer:
     def _header(self) -> Iterator[str]:
         account = self._account
         for source in account.inputs[:MOST_IN_FULL]:
-            yield from self._wrapped(f"{source.name}: {_contents(source)}")
+            yield from self._wrapped(telling.contents(source))
         if rest := account.inputs[MOST_IN_FULL:]:
             yield f"and {counted(len(rest), 'more file')}: {counted(sum(source.events for source in rest), 'event')}"
-        if account.first and account.last:
+        if account.window:
+            yield from self._wrapped(account.window.summary)
+        elif account.first and account.last:
             until = account.last[11:19] if self._one_day else account.last[:19].replace("T", " ")
             yield f"From {account.first[:19].replace('T', ' ')} to {until} UTC."
         for path in account.paths[:MOST_LINES]:
             yield from self._wrapped(f"Path: {path.summary}")
 
     def _incidents(self) -> Iterator[str]:
-        findings = self._account.findings
-        by_id = {finding.id: finding for finding in findings}
-        causes = {finding.caused_by for finding in findings if finding.severity != "info"}
-        serious = [finding for finding in findings if finding.severity != "info" or finding.id in causes]
-        if not serious and self._account.no_client:
-            yield from map(self._bold, self._wrapped(f"No client connected to {', '.join(self._account.no_client)}."))
-        if not serious and (
-            not self._account.no_client or "connection" in self._account.routine or self._account.failed_calls
-        ):
-            but = ", but see the notes for what is not covered" if self._account.notes else ""
-            but = (
-                ", but the findings below may be what you are looking for"
-                if any(one.kind != "not-inspected" for one in findings)
-                else but
-            )
-            failures = f" Failed calls seen: {failed:,}." if (failed := self._account.failed_calls) else ""
-            yield self._bold(f"No incident was diagnosed{but}.") + failures
-        in_full = {finding.id for finding in sorted(serious, key=lambda f: f.severity != "error")[:MOST_IN_FULL]}
-        number, shown = 0, set()
-        for finding in serious:
-            if finding.id not in in_full:
-                continue
+        for line in telling.headline(self._account):
+            yield from map(self._bold, self._wrapped(line))
+        incidents, others = telling.incidents(self._account)
+        for place, (finding, heading, is_nested) in enumerate(incidents):
             where = f" at {self._account.seen_by[finding.id]}" if self._many_places else ""
-            if number:
+            if place:
                 yield ""
-            if finding.caused_by in shown:
-                heading = f"{_INDENT}{by_id[finding.caused_by or ''].kind} led to this,"
-            else:
-                number += 1
-                heading = f"Incident {number},"
-            shown.add(finding.id)
-            yield self._bold(printable(f"{heading} from {self._time(finding.first_seen)}{where}"))
+            yield self._bold(printable(f"{_INDENT * is_nested}{heading}, from {self._time(finding.first_seen)}{where}"))
             yield textwrap.indent(render_finding(finding, self._colour, self._width - len(_INDENT)), _INDENT)
-        if others := [finding for finding in findings if finding.id not in shown]:
+            yield from self._about(finding)
+        if others:
             yield ""
             yield self._bold("Other findings")
-            others.sort(key=lambda finding: finding.severity == "info")
             for finding in others[:MOST_LINES]:
                 over = ", resolved" if finding.state == "resolved" else ""
                 what = f"{finding.severity} {finding.kind} ({finding.confidence}{over}): {finding.summary}"
@@ -90,6 +76,7 @@ class Renderer:
                 for candidate in finding.candidates:
                     yield from self._wrapped(f"Candidate: {candidate.summary} {candidate.check}", " " * 6, " " * 9)
                 yield from self._wrapped(f"Next: {finding.advice}", " " * 6, " " * 9)
+                yield from self._about(finding)
             yield from _more(len(others), "finding")
 
     def _withdrawn(self) -> Iterator[str]:
@@ -108,18 +95,44 @@ class Renderer:
         for line in _most_telling(lines):
             until = f" (until {self._time(line.last)})" if line.last[:19] != line.first[:19] else ""
             yield from self._row(line.first, line.seen_by, line.count, line.what + until)
-            for origin in line.origins:
-                checked = sum(origin.count for origin in line.origins)
-                among = "them" if checked == line.count else f"the {checked:,} looked up"
-                share = f"{origin.count:,} of {among}: " if origin.count != line.count else ""
-                sure = "" if origin.made_by == "unknown" else f" ({origin.confidence})"
-                yield from self._wrapped(f"-> {share}{origin.summary}{sure}", " " * 6, " " * 9)
+            yield from self._remarks(telling.remarks(line))
+            yield from self._aside(telling.first_call(line))
         yield from _more(len(lines), "line")
 
     def _routine(self) -> Iterator[str]:
-        if routine := self._account.routine:
-            counts = ", ".join(counted(count, what) for what, count in routine.items())
-            yield from self._wrapped(f"Routine, and left out: {counts}.")
+        yield from self._wrapped(telling.routine(self._account))
+
+    def _loads(self) -> Iterator[str]:
+        loads = self._account.top
+        yield from self._wrapped(telling.no_load(self._account))
+        for place, load in enumerate(loads[:_MOST_LOADS]):
+            tables = [top for top in load.tables.values() if top.rows or top.other]
+            since, until = (
+                self._time(time)[:-4] for time in (load.tables["client"].since, load.tables["client"].until)
+            )
+            if place:
+                yield ""
+            title = f"{telling.load_title(self._account, load)}, heaviest first, from {since} to {until}"
+            yield from map(self._bold, self._wrapped(title))
+            for top in tables:
+                yield from (_INDENT + line for line in table_lines(top, self._width - len(_INDENT), _ROWS_OF_A_LOAD))
+            remarks = dict.fromkeys(remark for top in tables for remark in remarks_on(top, _ROWS_OF_A_LOAD))
+            for remark in [*remarks, *load.notes]:
+                yield from self._wrapped(remark, _INDENT)
+        if len(loads) > _MOST_LOADS:
+            yield f"and the load at {counted(len(loads) - _MOST_LOADS, 'more place')}; --json has them all"
+
+    def _about(self, finding: Finding) -> Iterator[str]:
+        yield from self._remarks(telling.made_by(self._account, finding))
+        for aside in telling.asides(self._account, finding):
+            yield from self._aside(aside)
+
+    def _aside(self, text: str) -> list[str]:
+        return self._wrapped(text, " " * 6, " " * 9)
+
+    def _remarks(self, remarks: Iterable[str]) -> Iterator[str]:
+        for remark in remarks:
+            yield from self._wrapped(f"-> {remark}", " " * 6, " " * 9)
 
     def _notes(self) -> Iterator[str]:
         notes = self._account.notes
@@ -149,12 +162,6 @@ class Renderer:
 
     def _bold(self, text: str) -> str:
         return paint(text, "bold", self._colour)
-
-
-def _contents(source: Input) -> str:
-    if source.kind == "capture":
-        return f"{counted(source.packets, 'packet')}, {counted(source.connections, 'connection')}"
-    return counted(source.events, "event")
 
 
 def _most_telling(lines: list[Line]) -> list[Line]:

@@ -36,6 +36,16 @@ class Source:
                 self.close()
                 raise ConfigError(f"{self.name} is packed, and not by gzip; try: {unpacker} FILE | h2scope explain -")
 
+    def stop_when(self, is_short_of_memory: Callable[[], bool]) -> None:
+        def until_then(chunks: Iterator[bytes]) -> Iterator[bytes]:
+            for chunk in chunks:
+                if is_short_of_memory():
+                    self.damage = "what it holds would take too much memory; give explain the rest apart"
+                    return
+                yield chunk
+
+        self.chunks = until_then(self.chunks)
+
     def close(self) -> None:
         self._file.close()
 

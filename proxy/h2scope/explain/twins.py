@@ -1,18 +1,20 @@
-"""Finds a call again at another vantage. Calls carry no id that survives a hop, so a twin is one that looks alike."""
+"""Finds a call again at another vantage. Unless an id settles it, a twin is a call that looks alike."""
 
 from collections import defaultdict
+from statistics import median
 
 from h2scope.explain.calls import SeenCall
 from h2scope.explain.digest import Digest
+from h2scope.explain.ids import SLACK, IdMatcher, share_an_id
 from h2scope.explain.witnesses import Vantage
 
-# Seconds by which the two sightings of one call can differ, the hop's own work included.
-SLACK = 0.25
 _START_SLACK = 0.12
 _DECOY_SHIFTS = (0.37, -0.61, 0.83)
 _FAILED_ANCHORS = 48
 # Clocks tick at slightly different rates, and a time is taken once for a batch of reads.
 _DRIFT, _BLUR = 0.0005, 0.001
+# A hop can end a call in front a moment before it ends it behind.
+_NESTING = 0.02
 
 Twins = list[tuple[SeenCall, SeenCall]]
 
@@ -22,6 +24,7 @@ class TwinFinder:
 
     def __init__(self, digest: Digest) -> None:
         self.calls = digest.calls
+        self.ids = IdMatcher(digest.calls)
         self.failures: dict[int, list[SeenCall]] = defaultdict(list)
         for group in digest.failures.values():
             self.failures[group.vantage.id] += spread(group.calls.items, _FAILED_ANCHORS)
@@ -30,7 +33,8 @@ class TwinFinder:
     def anchors(self, vantage: Vantage, most: int) -> list[SeenCall]:
         """The calls that are looked for elsewhere. Failures get up to half of the room."""
         failed = spread(self.failures[vantage.id], min(_FAILED_ANCHORS, most // 2))
-        return failed + spread(self._others[vantage.id].items, most - len(failed))
+        chosen = failed + spread(self._others[vantage.id].items, most - len(failed))
+        return [call for call in chosen if not self.calls.is_late(call)]
 
     def twins(self, one: Vantage, other: Vantage, offset: float, most: int) -> Twins:
         return sorted(
@@ -39,16 +43,21 @@ class TwinFinder:
         )
 
     def twin(self, call: SeenCall, vantage: int, offset: float) -> SeenCall | None:
-        near = self.calls.starting_near(vantage, call.method, call.start + offset, _START_SLACK)
+        for twin in self.ids.namesakes(call):
+            # However long the hop held it back, the two were under way together.
+            if twin.vantage == vantage and _apart(call, twin, offset) <= _START_SLACK:
+                return twin
+        near = self.ids.near(call, vantage, offset, _START_SLACK)
+        alike = (twin for twin in near if twin.request_bytes == call.request_bytes and length_gap(call, twin) <= SLACK)
         return min(
-            (twin for twin in near if twin.request_bytes == call.request_bytes and length_gap(call, twin) <= SLACK),
+            (twin for twin in alike if not self.ids.differ(call, twin)),
             key=lambda twin: (twin.ok != call.ok, misfit(call, twin, offset)),
             default=None,
         )
 
     def stands_out(self, call: SeenCall, twin: SeenCall) -> bool:
         """In heavy, even traffic every call has a twin at any offset, and so shows nothing."""
-        if not call.ok and not twin.ok:
+        if (not call.ok and not twin.ok) or twin in self.ids.namesakes(call):
             return True
         decoys = (self.twin(call, twin.vantage, twin.start - call.start + away) for away in _DECOY_SHIFTS)
         return sum(decoy is not None for decoy in decoys) <= 1
@@ -86,6 +95,25 @@ def length_gap(one: SeenCall, other: SeenCall) -> float:
 def shift(one: SeenCall, other: SeenCall) -> float:
     """The offset that these two suggest."""
     return (other.start + other.end - one.start - one.end) / 2
+
+
+def offset_of(twins: Twins) -> float:
+    """The offset that they suggest together."""
+    if all(share_an_id(a, b) and _is_nested(a, b) for a, b in twins):
+        # The hop's delay explains as much as a wrong clock would.
+        return 0.0
+    alike = [shift(a, b) for a, b in twins if length_gap(a, b) <= SLACK]
+    return median(alike or [b.start - a.start for a, b in twins])
+
+
+def _is_nested(one: SeenCall, other: SeenCall) -> bool:
+    inner, outer = sorted((one, other), key=lambda call: call.duration)
+    return outer.start - _NESTING <= inner.start and inner.end <= outer.end + _NESTING
+
+
+def _apart(one: SeenCall, other: SeenCall, offset: float) -> float:
+    """The seconds from the end of the earlier to the start of the later."""
+    return max(other.start - offset - one.end, one.start + offset - other.end)
 
 
 def misfit(one: SeenCall, other: SeenCall, offset: float) -> float:

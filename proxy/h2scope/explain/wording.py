@@ -16,3 +16,8 @@ def short(text: str) -> str:
 
 def span(seconds: float) -> str:
     return format_duration(min(abs(seconds), 1e12))
+
+
+def dated(time: str) -> str:
+    """An RFC 3339 time, to the second."""
+    return time[:19].replace("T", " ")

@@ -18,7 +18,7 @@ from prometheus_client.metrics_core import Metric
 from h2scope.connection.dialect import Dialect
 from h2scope.diagnosis.engine import Diagnosis
 from h2scope.events import Finding
-from h2scope.outputs.tally import CODE_LABELS, LAG_BUCKETS, Tally
+from h2scope.outputs.tally import CODE_LABELS, LAG_BUCKETS, WORK_KINDS, Tally
 from h2scope.rules.book import RuleBook
 from h2scope.state.limits import Limits
 from h2scope.state.link import sum_links
@@ -39,6 +39,19 @@ Family = tuple[str, str, str, Iterable[Sample]]
 
 
 @dataclass
+class CaptureStatus:
+    """Of the capture that `sniff` follows."""
+
+    name: str
+    packets: int
+    # By the capturing program's own count.
+    dropped_packets: int
+    gaps: int
+    silence_s: float
+    notes: list[str]
+
+
+@dataclass
 class _Slice:
     metric: Metric
 
@@ -56,12 +69,14 @@ class Metrics:
     rules: RuleBook
     diagnosis: Diagnosis
     log_dropped: Callable[[], dict[str, int]]
+    capture: Callable[[], CaptureStatus] | None = None
     _started_at: float = field(default_factory=time.time)
     # Each slice as it was last formatted. Most counters stand still, and formatting is the cost of a scrape.
     _formatted: dict[tuple[str, int], tuple[list[Sample], bytes]] = field(default_factory=dict)
 
     async def render(self) -> bytes:
         own = [*self._of_frames(), *self._of_calls(), *await self._of_connections(), *self._of_proxy()]
+        own += self._of_capture(self.capture()) if self.capture else ()
         pieces: list[bytes] = []
         paused_at = time.monotonic()
         for name, kind, description, samples in [*self._of_process(), *((f"h2scope_{f[0]}", *f[1:]) for f in own)]:
@@ -88,7 +103,7 @@ class Metrics:
             resident = int(Path("/proc/self/statm").read_bytes().split()[1]) * resource.getpagesize()
             gauges["resident_memory_bytes"] = ("Resident memory.", resident)
             # Before Linux 6.2 the folder has no size, and the relayed connections' sockets are nearly all there are.
-            open_fds = os.stat("/proc/self/fd").st_size or 2 * len(self.scope.links)
+            open_fds = os.stat("/proc/self/fd").st_size or (0 if self.capture else 2 * len(self.scope.links))
             gauges["open_fds"] = ("Open file descriptors.", open_fds)
         yield "process_cpu_seconds", "counter", "User and system CPU time.", [("_total", {}, time.process_time())]
         for name, (description, value) in gauges.items():
@@ -184,6 +199,26 @@ class Metrics:
             *of_systems,
         ]
 
+    def _of_capture(self, capture: CaptureStatus) -> Iterator[Family]:
+        listeners = self.scope.listeners
+
+        def by_side(counts: Counter[tuple[str, str]]) -> list[Sample]:
+            keys = product(listeners, ("client", "upstream"))
+            return [("_total", {"listener": name, "from": side}, counts[name, side]) for name, side in keys]
+
+        unseen = Counter({name: sum(one.unseen for one in own.routes.values()) for name, own in listeners.items()})
+        statusless = _each("_total", "listener", listeners, unseen)
+        yield "capture_calls_without_status", "counter", "Calls that ended with a status that is not known.", statusless
+        inferred = Counter({name: sum(one.inferred for one in own.routes.values()) for name, own in listeners.items()})
+        guessed = _each("_total", "listener", listeners, inferred)
+        yield "capture_calls_inferred", "counter", "Calls whose method was inferred from their messages.", guessed
+        dropped: list[Sample] = [("_total", {}, capture.dropped_packets)]
+        yield "capture_packets", "counter", "Packets that were read.", [("_total", {}, capture.packets)]
+        yield "capture_dropped_packets", "counter", "Packets that the capturing program says it dropped.", dropped
+        yield "capture_gaps", "counter", "Times that a connection's bytes were missing.", by_side(self.tally.gaps)
+        yield "capture_lost_bytes", "counter", "The bytes that were missing.", by_side(self.tally.lost_bytes)
+        yield "capture_silence_seconds", "gauge", "The time since a packet was read.", [("", {}, capture.silence_s)]
+
     def _of_proxy(self) -> Iterator[Family]:
         scope, tally = self.scope, self.tally
         faults = [("_total", {"rule": rule, "fault": fault}, n) for (rule, fault), n in self.rules.fault_counts.items()]
@@ -194,6 +229,9 @@ class Metrics:
         build = {"version": VERSION, "compiled": _word(COMPILED)}
         armed: list[Sample] = [("", {}, self.rules.count_armed())]
         pause: list[Sample] = [("", {}, max(tally.pauses))]
+        waits: list[Sample] = [
+            ("", {"work": kind}, max(second.get(kind, 0.0) for second in tally.waits)) for kind in WORK_KINDS
+        ]
         yield "faults", "counter", "Faults injected.", faults
         yield "rules_armed", "gauge", "Rules that are loaded and have not expired.", armed
         yield "findings_active", "gauge", "Open findings.", _open(findings, ())
@@ -207,7 +245,19 @@ class Metrics:
         yield "limits_passed", "counter", "Times that a limit was passed.", limits
         yield "internal_errors", "counter", "Bugs in h2scope that it caught.", [("_total", {}, scope.internal_errors)]
         yield "loop_lag_seconds", "histogram", "How late the event loop runs a timer.", lag
-        yield "loop_pause_max_seconds", "gauge", "The loop's longest turn in the last minute, in CPU time.", pause
+        yield (
+            "loop_pause_max_seconds",
+            "gauge",
+            "The longest that a call waited in the last minute, in CPU time.",
+            pause,
+        )
+        yield (
+            "queue_wait_max_seconds",
+            "gauge",
+            "The longest that bulk work waited for a turn in the last minute.",
+            waits,
+        )
+        yield "buffered_bytes", "gauge", "What all connections have in buffers.", [("", {}, scope.buffers.size())]
         yield "build_info", "gauge", "The version of h2scope, and whether it is compiled.", [("", build, 1)]
 
 

@@ -44,6 +44,8 @@ class Screen:
         return self._print(self._terminal.render(event), 1).text
 
     def take(self, event: events.Event, now: float) -> list[Printout]:
+        if isinstance(event, events.Load):  # `h2scope top` shows it better
+            return []
         if is_routine(event):
             if self._quiet or self._routine.absorb(event, phrase_of(event), now, hushed=self._has_trouble):
                 return []

@@ -4,6 +4,7 @@ import contextlib
 import os
 import select
 import stat
+from collections import deque
 
 
 class Descriptor:
@@ -35,6 +36,9 @@ class LogFile:
         self._backups = backups
         self._fd = self._open()
         self._reopen_due = False
+        self._lines = 0
+        # For each time that the file was deleted and made again: how many of our lines it held.
+        self.deletions: deque[int] = deque()
 
     def reopen(self) -> None:
         """From any thread; it takes effect before the next write."""
@@ -49,10 +53,17 @@ class LogFile:
                 if not fitting and found.st_size and self._rotate():
                     return 0
                 data = data[: fitting or data.find(b"\n") + 1 or None]
-        return os.write(self._fd, data)
+        written = os.write(self._fd, data)
+        self._lines += data.count(b"\n", 0, written)
+        return written
 
     def before_batch(self) -> None:
-        if self._reopen_due:
+        if self._is_deleted():
+            os.makedirs(os.path.dirname(self._path) or ".", exist_ok=True)
+            lines = self._lines
+            self._use(self._open())
+            self.deletions.append(lines)
+        elif self._reopen_due:
             self._reopen_due = False
             self._switch()
 
@@ -71,12 +82,23 @@ class LogFile:
     def _switch(self) -> bool:
         """If the path cannot be opened, the file that is open stays in use: that loses nothing."""
         try:
-            fd = self._open()
+            self._use(self._open())
         except OSError:
             return False
-        os.close(self._fd)
-        self._fd = fd
         return True
+
+    def _use(self, fd: int) -> None:
+        os.close(self._fd)
+        self._fd, self._lines = fd, 0
+
+    def _is_deleted(self) -> bool:
+        found = os.fstat(self._fd)
+        if found.st_nlink or not stat.S_ISREG(found.st_mode):
+            return False
+        try:
+            return not os.path.samestat(os.stat(self._path), found)  # /dev/stdout can lead to a file with no name
+        except OSError:
+            return True
 
     def _rotate(self) -> bool:
         try:

@@ -49,6 +49,8 @@ class Terminal:
         self._colour = colour
         self._width = max(60, width)
         self._several_listeners = False
+        # Of a capture, whose servers become listeners as they are seen. It is filled until it has two.
+        self._servers: set[str] | None = None
         # Findings that were shown in full. When one only grows, or another listener has the same, a line is enough.
         self._shown: dict[str, events.Finding] = {}
 
@@ -69,6 +71,9 @@ class Terminal:
         return self.line(event.time, place, event.listener, phrase)
 
     def line(self, time: str, place: str, listener: str | None, phrase: Phrase) -> str:
+        if self._servers is not None and listener and not self._several_listeners:
+            self._servers.add(listener)
+            self._several_listeners = len(self._servers) > 1
         quiet = phrase.style == "quiet"
         text = f"[{listener}] {phrase.text}" if self._several_listeners and listener else phrase.text
         columns = [
@@ -98,7 +103,8 @@ class Terminal:
 
     def _banner(self, ready: events.Ready) -> str:
         self._several_listeners = len(ready.listeners) > 1
-        rows = []
+        self._servers = None if ready.capture is None else set()
+        rows = [] if ready.capture is None else [("capture", ready.capture)]
         for listener in ready.listeners:
             listen = listener.listen + (" (TLS)" if listener.ends_tls else "")
             upstream = listener.upstream + (" (TLS)" if listener.upstream_tls else "")
@@ -108,7 +114,7 @@ class Terminal:
         if ready.admin:
             where = ready.admin if ready.admin.startswith("unix:") else f"http://{ready.admin}/"
             rows.append(("page", f"{where}  (also /metrics and /healthz)"))
-        rows.append(("faults", ready.faults))
+        rows += [("faults", ready.faults)] if ready.capture is None else []
         title = f"{describe_build(ready.version, ready.compiled)} is ready. Times are UTC; Ctrl-C stops it."
         return self._table(title, rows) + "\n"
 
@@ -118,7 +124,7 @@ class Terminal:
             ("calls", f"{stopped.calls} ({stopped.failed_calls} not OK)"),
             ("RST_STREAM", f"{stopped.resets} ({stopped.routine_resets} routine)"),
             ("GOAWAY", f"{stopped.goaways} ({stopped.routine_goaways} routine)"),
-            ("faults", f"{stopped.faults} injected"),
+            *([("faults", f"{stopped.faults} injected")] if self._servers is None else []),
             ("findings", ", ".join(stopped.findings) or "none"),
         ]
         return "\n" + self._table(f"h2scope stopped after {format_duration(stopped.uptime_s)}.", rows)

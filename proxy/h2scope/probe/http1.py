@@ -7,9 +7,8 @@ from dataclasses import dataclass
 import h11
 import trio
 
-from h2scope.diagnosis.facts import Page
+from h2scope.diagnosis.facts import PROBE_AGENT, Page
 from h2scope.probe.channel import Channel, Endpoint, open_channel
-from h2scope.probe.http2 import USER_AGENT
 from h2scope.wire.text import wire_text
 
 ALPN = ["http/1.1"]
@@ -41,7 +40,7 @@ async def _exchange(
     channel: Channel, path: str, extra: Sequence[tuple[str, str]], page: Page, body: bytearray, most: int
 ) -> None:
     connection = h11.Connection(h11.CLIENT)
-    headers = [("host", channel.endpoint.authority), ("user-agent", USER_AGENT), ("connection", "close"), *extra]
+    headers = [("host", channel.endpoint.authority), ("user-agent", PROBE_AGENT), ("connection", "close"), *extra]
     try:
         await channel.send(connection.send(h11.Request(method="GET", target=path, headers=headers)))
         while len(body) < most:

@@ -9,12 +9,11 @@ import h2.events
 import h2.exceptions
 import trio
 
-from h2scope.diagnosis.facts import Http2, ProbeCall, Rpc
+from h2scope.diagnosis.facts import PROBE_AGENT, Http2, ProbeCall, Rpc
 from h2scope.probe.channel import Channel
 from h2scope.wire import grpc
 from h2scope.wire.text import wire_text
 
-USER_AGENT = "h2scope-probe"
 _LONGEST_BODY = 1 << 20
 
 
@@ -63,7 +62,7 @@ class Session:
             (":authority", self.channel.endpoint.authority),
             ("content-type", "application/grpc"),
             ("te", "trailers"),
-            ("user-agent", USER_AGENT),
+            ("user-agent", PROBE_AGENT),
             *([("grpc-timeout", f"{round(request.timeout * 1000)}m")] if request.timeout else []),
             *request.metadata,
         ]

@@ -30,16 +30,18 @@ _ALPN = ["h2", "http/1.1"]
 _MOST_ADDRESSES = 4
 # Under TLS 1.3 a server turns a client certificate down only after the handshake.
 _ALERT_WAIT = 0.5
+_PULSE_FOR, _PULSE_GAP = 5.0, 0.1
 _HEALTH = ProbeCall("/grpc.health.v1.Health/Check")
 _NO_LOGINS = Logins()
 
 
 async def run_wish(wish: ProbeWish, upstream: Upstream, catalogue: Catalogue) -> ProbeFacts:
     """For the running proxy. It mostly asks because of a mute close, so it tries both TLS and plaintext."""
-    prober = _Prober(upstream, catalogue, PATIENCE, deep=wish.deep, tries_both=not wish.deep)
+    patience = _PULSE_FOR if wish.takes_pulse else PATIENCE
+    prober = _Prober(upstream, catalogue, patience, deep=wish.deep, tries_both=not (wish.deep or wish.takes_pulse))
     prober.facts.wants_tls, prober.facts.by_proxy = upstream.tls or None, True
     try:
-        return await prober.run()
+        return await prober.run(wish.takes_pulse)
     except ConfigError as error:  # a certificate file that is being replaced
         return ProbeFacts(str(upstream.address), steps=[ProbeStep(step="settings", ok=False, detail=str(error))])
 
@@ -105,7 +107,7 @@ class _Prober:
             patience=patience,
         )
 
-    async def run(self) -> ProbeFacts:
+    async def run(self, takes_pulse: bool = False) -> ProbeFacts:
         facts, started = self.facts, trio.current_time()
         # Every step has its own limit. This one bounds their sum, for a peer that uses up each.
         with trio.move_on_after(12 + 8 * facts.patience):
@@ -114,6 +116,8 @@ class _Prober:
                 if endpoint := await self._connect():
                     await self._find_transport(endpoint)
                     await self._identify(endpoint)
+                    if takes_pulse:
+                        await self._take_pulse(started)
         facts.seconds = trio.current_time() - started
         if facts.login is None and facts.answers and (kind := next(iter(self._logins.values), None)):
             facts.login = LoginResult(kind, "untested", f"not sent, because {kind.variable} is not for this port")
@@ -236,6 +240,16 @@ class _Prober:
             await self._look_for_late_close()
         elif not answered and not (handshake and handshake.tls.alpn):
             await self._knock(ask, surveys)
+
+    async def _take_pulse(self, started: float) -> None:
+        """With calls, since a gRPC server throws out a client that sends so many PINGs."""
+        until = trio.current_time() + _PULSE_FOR
+        while self._session is not None and (sent_at := trio.current_time()) < until:
+            (answer,) = await self._session.call(_HEALTH, wait=_PULSE_FOR)
+            if answer.outcome != "status":
+                return
+            self.facts.pulse.append((sent_at - started, answer.seconds))
+            await trio.sleep(_PULSE_GAP)
 
     async def _look_for_late_close(self) -> None:
         """A TCP balancer tries its dead backend for a few seconds before it hangs up. A frozen process never does."""

@@ -38,9 +38,13 @@ def _follows_success(call: Failed) -> object:
 
 def _over_certificate(call: Failed, is_given: bool) -> bool:
     """nginx finishes the handshake whatever the certificate, and then sends its codes 495 and 496 as 400."""
-    listener = call.link.listener
-    fits = listener.upstream_tls and listener.has_client_cert == is_given and not listener.successes.latest
-    return fits and _is_own_page(call) and _is_sound(call)
+    listener, tls = call.link.listener, call.link.client.tls
+    if tls is not None and tls.decrypted:
+        # A capture shows the client's certificate only in a full handshake, which has the server's too.
+        fits = tls.certificate is not None and (tls.client_certificate is not None) == is_given
+    else:
+        fits = listener.upstream_tls and listener.has_client_cert == is_given
+    return fits and not listener.successes.latest and _is_own_page(call) and _is_sound(call)
 
 
 # fmt: off
@@ -183,16 +187,18 @@ _ANSWERS: list[Row] = [
                 "nginx's access log then has no $upstream_addr"),
             rival(answers.HTTP1_TO_BACKEND, "nginx passed the call to a web server", "look for proxy_pass")]),
     Cause("nginx-wants-client-certificate", NOT_GRPC,
-        "Give h2scope --cert and --key from the CA in nginx's ssl_client_certificate, or turn ssl_verify_client off "
-        "(in ingress-nginx: auth-tls-verify-client).", summary=answers.in_place_of_grpc, key="400",
+        "Give the client a certificate from the CA in nginx's ssl_client_certificate (h2scope takes --cert and --key), "
+        "or turn ssl_verify_client off (in ingress-nginx: auth-tls-verify-client).",
+        summary=answers.in_place_of_grpc, key="400",
         when=ends("http", http=[400], product="nginx", also=lambda call: _over_certificate(call, False)),
         confidence="possible", confirmed=True, rivals=[
             rival("nginx-wants-client-certificate", "nginx requires a client certificate, and none was sent",
                 "the page then says `No required SSL certificate was sent`"),
             rival("bad-request", "nginx objects to the request", "its error log at the level `info` says why")]),
     Cause("nginx-refuses-client-certificate", NOT_GRPC,
-        "Check that the certificate in --cert is current and from the CA in nginx's ssl_client_certificate, and that "
-        "ssl_verify_depth covers its chain (in ingress-nginx: auth-tls-secret and auth-tls-verify-depth).",
+        "Check that the client's certificate (h2scope's is in --cert) is current and from the CA in nginx's "
+        "ssl_client_certificate, and that ssl_verify_depth covers its chain (in ingress-nginx: auth-tls-secret and "
+        "auth-tls-verify-depth).",
         when=ends("http", http=[400], product="nginx", also=lambda call: _over_certificate(call, True)),
         summary=answers.in_place_of_grpc, key="400", confidence="possible", confirmed=True, rivals=[
             rival("nginx-refuses-client-certificate", "nginx cannot verify the client certificate",

@@ -9,6 +9,7 @@ from h2scope.config.errors import ConfigError
 from h2scope.config.model import ListenerConfig, Upstream
 from h2scope.config.tls import client_context, read_certificate, server_context
 from h2scope.events import Certificate, Certificates
+from h2scope.relay.secrets import SecretsFile
 from h2scope.state.listener import Listener
 
 
@@ -25,10 +26,15 @@ class Credentials:
         names = (config.listen_cert, config.listen_key, config.listen_cacert, config.cacert, config.cert, config.key)
         self._files = [name for name in names if name]
         self._loaded = self._seen = self._fingerprint()
+        self.secrets: SecretsFile | None = None
+        if config.keylog and (config.listen_cert or upstream.tls):
+            self.secrets = SecretsFile(config.keylog, config.name)
         self._load()
 
     def reload_if_changed(self) -> Certificates | None:
         """Waits until the files have stopped changing, since a certificate and its key are replaced one by one."""
+        if self.secrets is not None:
+            self.secrets.report_losses()
         before, self._seen = self._seen, self._fingerprint()
         if self._seen != before or self._seen == self._loaded:
             return None
@@ -52,6 +58,9 @@ class Credentials:
             own = read_certificate(Path(config.listen_cert), "--listen-cert")
         for_upstream = client_context(self._upstream) if self._upstream.tls else None
         lent = read_certificate(self._upstream.cert, "--cert") if self._upstream.cert else None
+        for context in (for_clients, for_upstream):
+            if context is not None and self.secrets is not None:
+                self.secrets.attach(context)
         self.for_clients, self.for_upstream, self.lent = for_clients, for_upstream, lent
         self._listener.certificates = {role: found for role, found in (("listener", own), ("client", lent)) if found}
         self.note_expiry("listener", own)

@@ -5,13 +5,16 @@ from typing import Any, Final
 
 from h2scope.events import Side
 from h2scope.relay.tls_session import TlsSession
+from h2scope.state.buffers import Buffers
 
 SMALLEST_READ: Final = 4096
 LARGEST_READ: Final = 256 * 1024
+# A reset follows its data, but waits only this long for a peer that takes none. With no proxy it would not wait at all.
+RESET_PATIENCE: Final = 1.0
 
 
 class Leg:
-    def __init__(self, side: Side, sock: socket.socket) -> None:
+    def __init__(self, side: Side, sock: socket.SocketType, buffers: Buffers) -> None:
         self.side = side
         self.socket = sock
         self.fd = sock.fileno()
@@ -19,6 +22,13 @@ class Leg:
         self.tls: TlsSession | None = None
         self.backlog: list[memoryview] = []
         self.backlog_bytes = 0
+        # What has been read from it and awaits its turn: bytes from `unread_at` on, and then perhaps its end.
+        self.unread = b""
+        self.unread_at = 0
+        self.ending = False
+        self.read_error: OSError | None = None
+        # It hung up while it was not being read.
+        self.hung_up = False
         # It starts small and grows while reads are cheap, so that one busy connection cannot hold up the others.
         self.read_size = 4 * SMALLEST_READ
         # What the poller is watching it for.
@@ -28,8 +38,23 @@ class Leg:
         self.ended_abruptly = False
         self.shutting_down = False
         self.write_error: OSError | None = None
+        self._buffers = buffers
         self._send: Any = sock.send
         self._fin_sent = False
+
+    def read(self) -> bytes:
+        data: bytes = self.recv(SMALLEST_READ if self._buffers.is_tight() else self.read_size)
+        return data
+
+    def set_unread(self, data: bytes) -> None:
+        self._buffers.in_transit += len(data) - len(self.unread)
+        self.unread = data
+        self.unread_at = 0
+
+    def close(self) -> None:
+        self.set_unread(b"")
+        self._drop_backlog()
+        self.socket.close()
 
     def write(self, data: bytes) -> None:
         tls = self.tls
@@ -44,7 +69,7 @@ class Leg:
         sent = 0 if self.backlog else self._try_send(data)
         if 0 <= sent < len(data):
             self.backlog.append(memoryview(data)[sent:])
-            self.backlog_bytes += len(data) - sent
+            self._count_backlog(len(data) - sent)
 
     def flush(self) -> None:
         while self.backlog:
@@ -52,7 +77,7 @@ class Leg:
             sent = self._try_send(first)
             if sent < 0:
                 return
-            self.backlog_bytes -= sent
+            self._count_backlog(-sent)
             if sent < len(first):
                 self.backlog[0] = first[sent:]
                 return
@@ -81,7 +106,14 @@ class Leg:
             return 0
         except OSError as error:
             self.write_error = error.with_traceback(None)
-            self.backlog = []
-            self.backlog_bytes = 0
+            self._drop_backlog()
             return -1
         return sent
+
+    def _count_backlog(self, change: int) -> None:
+        self.backlog_bytes += change
+        self._buffers.in_transit += change
+
+    def _drop_backlog(self) -> None:
+        self.backlog = []
+        self._count_backlog(-self.backlog_bytes)

@@ -6,6 +6,9 @@ from typing import Any, Final
 
 READ: Final = 1
 WRITE: Final = 4
+ERROR: Final = 8
+# The interest of a socket that is only watched for a hang-up. Only epoll can do that.
+HANG_UP: Final = 16
 
 
 class PortablePoller:
@@ -14,14 +17,19 @@ class PortablePoller:
     def __init__(self) -> None:
         self._selector: Any = selectors.DefaultSelector()
         self.fileno = self._selector.fileno
-        self.unregister = self._selector.unregister
         self.close = self._selector.close
 
     def register(self, fd: int, interest: int) -> None:
-        self._selector.register(fd, _selector_events(interest))
+        if events := _selector_events(interest):
+            self._selector.register(fd, events)
+
+    def unregister(self, fd: int) -> None:
+        if fd in self._selector.get_map():
+            self._selector.unregister(fd)
 
     def modify(self, fd: int, interest: int) -> None:
-        self._selector.modify(fd, _selector_events(interest))
+        self.unregister(fd)
+        self.register(fd, interest)
 
     def poll(self, timeout: float, most: int) -> list[tuple[int, int]]:
         return [

@@ -1,74 +1,85 @@
 """The trio side of the pump: runs it, and closes the sockets of the connections that it is done with."""
 
+import math
 from collections.abc import Callable
 from time import monotonic
 
 import trio
 
-from h2scope.connection.core import Connection
 from h2scope.relay.closing import close_gently, close_now
+from h2scope.relay.errands import Errand
 from h2scope.relay.leg import Leg
 from h2scope.relay.pair import Pair
 from h2scope.relay.poller import new_poller
 from h2scope.relay.pump import Pump
+from h2scope.relay.turns import WorkLine
 from h2scope.rules.book import RuleBook
 from h2scope.state.scope import Scope
 
-# While traffic flows, trio's own sockets and timers wait this long: a new client, or a scrape.
-_LONG_SLICE = 0.01
-# A connection that is being set up needs several turns.
-_SHORT_SLICE = 0.001
+# While traffic flows, trio's own sockets and timers wait this long, as a scrape does.
+_SLICE = 0.01
+STOPPING = "h2scope is stopping"
 
 
 class Reactor:
     def __init__(self, scope: Scope, rules: RuleBook, dispatch: Callable[[], None], nursery: trio.Nursery) -> None:
-        self._scope = scope
-        self._nursery = nursery
+        self.nursery = nursery
         self._poller = new_poller()
         self._sleep = trio.CancelScope()
+        self._closes = WorkLine("closes")
         self.pump = Pump(scope, rules, self._poller, dispatch, self._retire)
         # Sockets that are still handing over their last bytes.
         self.closing = 0
+        # Other proxies run on the same loop, and their traffic would wait while this pump waits for its own.
+        self.shares_the_loop = False
 
     async def run(self) -> None:
         try:
+            is_busy = False
             while True:
-                if self.pump.run_slice(self._slice()):
+                # Only while traffic flows does the pump wait for it by itself, and never while a trio task does.
+                may_wait = is_busy and not (self.pump.errands.awaiting_host or _trio_has_work())
+                seconds = _SLICE if may_wait and not self.shares_the_loop else 0.0
+                is_busy = self.pump.run_slice(seconds) or (is_busy and not may_wait)
+                if is_busy and not self.pump.errands.awaiting_host:
                     await trio.lowlevel.checkpoint()
                     continue
                 with trio.move_on_after(max(0.0, self.pump.next_deadline() - monotonic())) as self._sleep:
                     await trio.lowlevel.wait_readable(self._poller.fileno())
         finally:
+            self.pump.errands.cancel_all()
             for pair in self.pump.pairs.values():
-                pair.client.socket.close()
-                pair.upstream.socket.close()
+                pair.connection.abort("reset", monotonic(), STOPPING)
+                pair.client.close()
+                pair.upstream.close()
             self._poller.close()
-
-    def add(self, connection: Connection, client: Leg, upstream: Leg) -> None:
-        self.pump.add(connection, client, upstream, monotonic())
-        self.nudge()
 
     def nudge(self) -> None:
         """After a trio task has changed rules or deadlines, or has something to say."""
         self._sleep.cancel()
 
+    def dispatch_again(self, when: float) -> None:
+        self.pump.dispatch_at = when
+        if when < math.inf:
+            self.nudge()
+
     def close(self, leg: Leg, reset: bool) -> None:
         if not close_now(leg, reset):
             self.closing += 1
-            self._nursery.start_soon(self._close_later, leg, reset)
-
-    def _slice(self) -> float:
-        if trio.lowlevel.current_statistics().tasks_runnable:
-            return 0.0
-        return _SHORT_SLICE if len(self._scope.links) > len(self.pump.pairs) else _LONG_SLICE
+            self.pump.errands.start(self._close_later(leg, reset), self._closes)
 
     def _retire(self, pair: Pair) -> None:
         for leg in (pair.client, pair.upstream):
+            leg.set_unread(b"")
             # One that has had its FIN can be spared the reset that followed: it will get one if it writes.
             self.close(leg, reset=not leg.shutting_down and pair.connection.close_to_send(leg.side) != "fin")
 
-    async def _close_later(self, leg: Leg, reset: bool) -> None:
+    def _close_later(self, leg: Leg, reset: bool) -> Errand[None]:
         try:
-            await close_gently(leg, reset)
+            yield from close_gently(leg, reset)
         finally:
             self.closing -= 1
+
+
+def _trio_has_work() -> bool:
+    return trio.lowlevel.current_statistics().tasks_runnable > 0

@@ -1,11 +1,14 @@
 """One listener: accepts clients, sets each connection up, and hands it to the reactor."""
 
+import contextlib
+import math
 import socket
+import threading
+from collections.abc import Sequence
 from time import monotonic
 
-import trio
-
 from h2scope.config.address import parse_address
+from h2scope.config.errors import ConfigError
 from h2scope.config.load import upstream_of
 from h2scope.config.model import ListenerConfig
 from h2scope.connection.core import Connection
@@ -14,13 +17,20 @@ from h2scope.events import ListenerInfo
 from h2scope.relay import sockets
 from h2scope.relay.closing import close_now
 from h2scope.relay.credentials import Credentials
+from h2scope.relay.dialer import Dialer
+from h2scope.relay.errands import Allowance, Errand, Wait
+from h2scope.relay.failures import SetupFailed
 from h2scope.relay.leg import Leg
-from h2scope.relay.reactor import Reactor
-from h2scope.relay.setup import Setup, SetupFailed
+from h2scope.relay.reactor import STOPPING, Reactor
+from h2scope.relay.resolver import Resolver
+from h2scope.relay.setup import Setup
+from h2scope.relay.turns import WorkLine
 from h2scope.rules.book import RuleBook
 from h2scope.transport import reason
 
 _ACCEPTS_A_TURN = 8
+_OUT_OF_DESCRIPTORS = 0.1
+_LOOK_UP_AT_START = 1.0
 
 
 class Server:
@@ -38,15 +48,41 @@ class Server:
         self._interpreter = interpreter
         self._rules = rules
         self._config = config
+        self._resolver = Resolver(self.upstream.address, config.connect_timeout)
         self._sockets: list[socket.socket] = []
+        self._port = 0
+        # Every listener of this process, with this one.
+        self._servers: Sequence[Server] = ()
+        # A storm on one listener does not keep the clients of another from connecting.
+        self._line = WorkLine("setups")
+        self._accepting: list[int] = []
 
     def bind(self) -> None:
         self._sockets = sockets.listen_on(parse_address(self.listener.listen), "--listen")
         self.listener.listen = sockets.address_text(self._sockets[0].getsockname())
+        self._port = parse_address(self.listener.listen).port
+        for sock in self._sockets:
+            sockets.tune(sock, sockets.tcp_options(self._config.tcp_keepalive))
 
     def unbind(self) -> None:
-        for sock in self._sockets:
-            sockets.stop_listening(sock)
+        self._stop_listening()
+        if self.credentials.secrets is not None:
+            self.credentials.secrets.flush()
+
+    def _stop_listening(self) -> None:
+        while self._sockets:
+            sockets.stop_listening(self._sockets.pop())
+
+    def refuse_a_loop(self, servers: Sequence["Server"]) -> None:
+        """Once all are bound. A name that is slow to resolve, or changes later, is caught when it is dialled."""
+        self._servers = servers
+        resolver = self._resolver
+        if resolver.is_name and any(server._port == resolver.address.port for server in servers):
+            thread = threading.Thread(target=self._look_up_quietly, daemon=True)
+            thread.start()
+            thread.join(_LOOK_UP_AT_START)
+        if resolver.endpoints and all(map(self._leads_back, resolver.endpoints)):
+            raise ConfigError(f"the upstream {resolver.address} leads back to {self.listener.listen}, which would loop")
 
     def info(self) -> ListenerInfo:
         listener, lent = self.listener, self.credentials.lent
@@ -59,48 +95,62 @@ class Server:
             lends_identity=lent.subject if lent else None,
         )
 
-    async def serve(self, reactor: Reactor, connections: trio.Nursery) -> None:
-        """Accept until cancelled. Connections are set up in `connections`, so that they outlive this."""
-        dialer = sockets.Dialer(self.upstream.address, self._config.connect_timeout, connections)
-        try:
-            async with trio.open_nursery() as nursery:
-                for sock in self._sockets:
-                    nursery.start_soon(self._accept, sock, reactor, dialer, connections)
-        finally:
-            self.unbind()
+    def serve(self, reactor: Reactor) -> None:
+        dialer = Dialer(self._scope, self._config, self._resolver, self._leads_back, reactor, self._line)
+        start = reactor.pump.errands.start
+        self._accepting = [start(self._accept(sock, reactor, dialer), self._line) for sock in self._sockets]
 
-    async def _accept(
-        self, sock: socket.socket, reactor: Reactor, dialer: sockets.Dialer, connections: trio.Nursery
-    ) -> None:
-        scope = self._scope
+    def stop_accepting(self, reactor: Reactor) -> None:
+        for number in self._accepting:
+            reactor.pump.errands.cancel(number)
+        self._stop_listening()
+
+    def _look_up_quietly(self) -> None:
+        with contextlib.suppress(OSError, UnicodeError):
+            self._resolver.look_up_now()
+
+    def _leads_back(self, endpoint: sockets.Endpoint, passed: tuple["Server", ...] = ()) -> bool:
+        """One listener may well be the upstream of another, so this follows them as far as they go."""
+        port = 0 if isinstance(endpoint[1], str) else endpoint[1][1]
+        for server in self._servers:
+            if server._port == port and any(sockets.reaches(endpoint, sock) for sock in server._sockets):
+                onward = () if server in passed else server._resolver.endpoints
+                return server is self or any(self._leads_back(each, (*passed, server)) for each in onward)
+        return False
+
+    def _accept(self, sock: socket.socket, reactor: Reactor, dialer: Dialer) -> Errand[None]:
+        scope, family, readable = self._scope, int(sock.family), Wait(Allowance(math.inf), (sock.fileno(),))
         while True:
-            await trio.lowlevel.wait_readable(sock)
+            yield readable
             for _ in range(_ACCEPTS_A_TURN):
                 try:
-                    accepted, address = sock.accept()
+                    accepted, address = sockets.accept(sock, family)
                 except OSError as error:
                     if error.errno in sockets.EXHAUSTED:
                         scope.passed_limit("connections", f"new clients wait: {reason(error)}", monotonic())
-                        reactor.nudge()
-                        await trio.sleep(0.1)
+                        yield Wait(Allowance(_OUT_OF_DESCRIPTORS))
                     break
-                sockets.tune(accepted, self._config.tcp_keepalive)
-                client = Leg("client", accepted)
-                if len(scope.links) + reactor.closing // 2 >= scope.limits.connections:
-                    scope.passed_limit("connections", "new clients are reset", monotonic())
-                    close_now(client, reset=True)
-                else:
-                    link = scope.add_link(self.listener, sockets.address_text(address), monotonic())
-                    connection = Connection(self._interpreter, link, self._rules)
-                    connections.start_soon(self._set_up, connection, client, reactor, dialer)
-            reactor.nudge()
+                try:
+                    self._admit(accepted, address, reactor, dialer)
+                except Exception as error:
+                    scope.internal_error("accept", error, monotonic())
 
-    async def _set_up(self, connection: Connection, client: Leg, reactor: Reactor, dialer: sockets.Dialer) -> None:
+    def _admit(self, accepted: sockets.Socket, address: str, reactor: Reactor, dialer: Dialer) -> None:
+        scope = self._scope
+        client = Leg("client", accepted, scope.buffers)
+        if len(scope.links) + reactor.closing // 2 >= scope.limits.connections:
+            scope.passed_limit("connections", "new clients are reset", monotonic())
+            close_now(client, reset=True)
+        else:
+            connection = Connection(self._interpreter, scope.add_link(self.listener, address, monotonic()), self._rules)
+            reactor.pump.errands.start(self._set_up(connection, client, reactor, dialer), self._line)
+
+    def _set_up(self, connection: Connection, client: Leg, reactor: Reactor, dialer: Dialer) -> Errand[None]:
         setup = Setup(self._config, self.upstream, self.credentials, dialer, connection, client)
         try:
-            await setup.run()
+            yield from setup.run()
             assert setup.upstream is not None
-            reactor.add(connection, client, setup.upstream)
+            reactor.pump.add(connection, client, setup.upstream, monotonic())
             return
         except SetupFailed as failure:
             if failure.by == "proxy":
@@ -111,10 +161,10 @@ class Server:
         except Exception as error:
             self._scope.internal_error("setup", error, monotonic(), connection.link)
             connection.abort("reset", monotonic(), "an internal error")
-        except trio.Cancelled:
-            connection.abort("reset", monotonic(), "h2scope is stopping")
+        except GeneratorExit:
+            connection.abort("reset", monotonic(), STOPPING)
             for leg in filter(None, (client, setup.upstream)):
-                leg.socket.close()
+                leg.close()
             raise
         for leg in filter(None, (client, setup.upstream)):
             # A side whose handshake failed has an alert to read, which a reset could destroy.
@@ -122,4 +172,3 @@ class Server:
             if failed:
                 leg.shut_down(abruptly=True)
             reactor.close(leg, reset=not failed and connection.close_to_send(leg.side) != "fin")
-        reactor.nudge()

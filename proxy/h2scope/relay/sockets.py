@@ -1,14 +1,12 @@
-"""Listening and dialling."""
+"""Listening sockets, socket options and addresses."""
 
 import contextlib
 import errno
 import os
 import socket
 import stat
-from dataclasses import dataclass, field
+from ipaddress import ip_address
 from typing import Any
-
-import trio
 
 from h2scope.config.address import Address
 from h2scope.config.errors import ConfigError
@@ -17,8 +15,18 @@ from h2scope.transport import reason
 # The failures that are this process's or this machine's, not a peer's.
 EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 _BACKLOG = 4096
+_LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+# The idle time, which macOS names otherwise; the interval; and the count.
+_KEEPALIVE_OPTIONS = (
+    getattr(socket, "TCP_KEEPIDLE", getattr(socket, "TCP_KEEPALIVE", None)),
+    getattr(socket, "TCP_KEEPINTVL", None),
+    getattr(socket, "TCP_KEEPCNT", None),
+)
 # (family, socket address)
 Endpoint = tuple[int, Any]
+Option = tuple[int, int, int]
+# Without the file objects and enums of `socket.socket`.
+Socket = socket.SocketType
 
 
 def listen_on(address: Address, option: str) -> list[socket.socket]:
@@ -57,24 +65,67 @@ def stop_listening(sock: socket.socket) -> None:
     sock.close()
 
 
+def accept(listening: socket.socket, family: int) -> tuple[Socket, str]:
+    """`socket.accept` is this and a wrapper around the result, which costs more than the system call."""
+    raw: Any = listening
+    fd, address = raw._accept()
+    accepted = Socket(family, socket.SOCK_STREAM, 0, fd)
+    accepted.setblocking(False)
+    return accepted, address_text(address)
+
+
 def address_text(endpoint: Any) -> str:
     if not isinstance(endpoint, tuple):
         return f"unix:{os.fsdecode(endpoint or '')}"
-    return str(Address(endpoint[0].removeprefix("::ffff:"), endpoint[1]))
+    host = endpoint[0].removeprefix("::ffff:")
+    return f"[{host}]:{endpoint[1]}" if ":" in host else f"{host}:{endpoint[1]}"
 
 
-def tune(sock: socket.socket, keepalive: float) -> None:
-    sock.setblocking(False)
-    if sock.family == socket.AF_UNIX:
-        return
-    with contextlib.suppress(OSError):  # it may have been reset already; the first read will say so
-        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        if keepalive:
-            sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-            seconds = min(32_767, max(1, round(keepalive)))
-            for name, value in (("TCP_KEEPIDLE", seconds), ("TCP_KEEPINTVL", min(seconds, 15)), ("TCP_KEEPCNT", 8)):
-                if hasattr(socket, name):
-                    sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+def reaches(endpoint: Endpoint, listening: socket.socket) -> bool:
+    """Whether dialling `endpoint` arrives at this listening socket."""
+    family, wanted = endpoint
+    bound = listening.getsockname()
+    if isinstance(wanted, str) or isinstance(bound, str):
+        return (
+            isinstance(wanted, str) and isinstance(bound, str) and os.path.realpath(wanted) == os.path.realpath(bound)
+        )
+    if wanted[1] != bound[1]:
+        return False
+    host = wanted[0].removeprefix("::ffff:")
+    host = _LOOPBACK_OF.get(host, host)
+    if bound[0] == "::" or (bound[0] == "0.0.0.0" and ":" not in host):
+        return _is_local(family, wanted)
+    return bool(host == bound[0])
+
+
+def _is_local(family: int, wanted: Any) -> bool:
+    """A datagram socket chooses its source address without sending, and for a local address that is the same one."""
+    try:
+        with socket.socket(family, socket.SOCK_DGRAM) as asker:
+            asker.connect(wanted)
+            source = asker.getsockname()[0].removeprefix("::ffff:")
+            return source == asker.getpeername()[0].removeprefix("::ffff:") or ip_address(source).is_loopback
+    except OSError:
+        return False
+
+
+def tcp_options(keepalive: float) -> list[Option]:
+    options = [(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)]
+    if keepalive:
+        seconds = min(32_767, max(1, round(keepalive)))
+        values = zip(_KEEPALIVE_OPTIONS, (seconds, min(seconds, 15), 8), strict=True)
+        options += [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)]
+        options += [(socket.IPPROTO_TCP, option, value) for option, value in values if option is not None]
+    return options
+
+
+def tune(sock: Socket, options: list[Option]) -> None:
+    """Accepted sockets inherit these from their listener."""
+    try:
+        for level, option, value in options:
+            sock.setsockopt(level, option, value)
+    except OSError:
+        pass  # a Unix socket needs none, and the first read tells of one that was reset
 
 
 def _listen_unix(path: str) -> socket.socket:
@@ -90,88 +141,6 @@ def _listen_unix(path: str) -> socket.socket:
         sock.listen(_BACKLOG)
         sock.setblocking(False)
     except OSError:
-        sock.close()
-        raise
-    return sock
-
-
-@dataclass
-class _Lookup:
-    started: float
-    done: trio.Event = field(default_factory=trio.Event)
-    endpoints: list[Endpoint] = field(default_factory=list)
-    error: str = ""
-
-
-class Dialer:
-    """Resolves the name again for every new connection. Those that come together share one look-up."""
-
-    def __init__(self, address: Address, timeout: float, nursery: trio.Nursery) -> None:
-        self._address = address
-        self._timeout = timeout
-        self._nursery = nursery
-        self._lookup: _Lookup | None = None
-        # A resolver that hangs keeps its thread, so it gets a few of its own and no more.
-        self._threads = trio.CapacityLimiter(8)
-
-    async def dial(self) -> socket.socket:
-        deadline = trio.current_time() + self._timeout
-        endpoints: list[Endpoint] = []
-        with trio.move_on_at(deadline):
-            endpoints = await self._resolve()
-        failure: OSError = socket.gaierror(socket.EAI_AGAIN, "name resolution timed out")
-        for index, (family, endpoint) in enumerate(endpoints):
-            failure = TimeoutError(errno.ETIMEDOUT, "timed out")
-            try:
-                with trio.move_on_after(max(0.0, deadline - trio.current_time()) / (len(endpoints) - index)):
-                    return await _connect(family, endpoint)
-            except OSError as error:
-                failure = error
-        raise failure
-
-    async def _resolve(self) -> list[Endpoint]:
-        if self._address.path is not None:
-            return [(socket.AF_UNIX, self._address.path)]
-        with contextlib.suppress(socket.gaierror):
-            return self._getaddrinfo(socket.AI_NUMERICHOST)
-        lookup = self._lookup
-        if lookup is None or lookup.done.is_set() or trio.current_time() - lookup.started > self._timeout:
-            lookup = self._lookup = _Lookup(trio.current_time())
-            self._nursery.start_soon(self._look_up, lookup)
-        await lookup.done.wait()
-        if lookup.error:
-            raise socket.gaierror(socket.EAI_FAIL, lookup.error)
-        return lookup.endpoints
-
-    async def _look_up(self, lookup: _Lookup) -> None:
-        try:
-            with trio.move_on_after(self._timeout):
-                lookup.endpoints = await trio.to_thread.run_sync(
-                    self._getaddrinfo, 0, abandon_on_cancel=True, limiter=self._threads
-                )
-        except (OSError, RuntimeError) as error:
-            lookup.error = f"name resolution failed: {reason(error)}"
-        lookup.done.set()
-
-    def _getaddrinfo(self, flags: int) -> list[Endpoint]:
-        found = socket.getaddrinfo(self._address.host, self._address.port, type=socket.SOCK_STREAM, flags=flags)
-        return [(family, endpoint) for family, _, _, _, endpoint in found]
-
-
-async def _connect(family: int, endpoint: Any) -> socket.socket:
-    sock = socket.socket(family, socket.SOCK_STREAM)
-    try:
-        sock.setblocking(False)
-        while (code := sock.connect_ex(endpoint)) == errno.EAGAIN and family == socket.AF_UNIX:
-            await trio.sleep(0.01)  # its backlog is full, and there is nothing to wait on
-        if code == errno.EINPROGRESS:
-            await trio.lowlevel.wait_writable(sock)
-            # Raises if the dial failed. Unlike SO_ERROR, it leaves an answer that was followed by a reset to be read.
-            with contextlib.suppress(BlockingIOError):
-                sock.recv(1, socket.MSG_PEEK)
-        elif code:
-            raise OSError(code, os.strerror(code))
-    except BaseException:
         sock.close()
         raise
     return sock

@@ -38,13 +38,20 @@ class ArmedRule:
         self.removed = False
         # The listeners on which it met a connection that it could not read.
         self.blind_on: dict[str, str] = {}
-        if rule.after is None or rule.after.rule is None:
-            self.go_live(now + (rule.after.seconds if rule.after else 0))
+        self.doubts: list[str] = []
+        if rule.after is None or not (rule.after.rule or rule.after.traffic):
+            self.start_clock(now)
 
-    def go_live(self, at: float) -> None:
-        self.live_from = at
+    def start_clock(self, now: float) -> None:
+        """What its `after` counts from has happened."""
+        self.live_from = now + (self.rule.after.seconds if self.rule.after else 0)
         if self.rule.for_ is not None:
-            self.live_until = at + self.rule.for_
+            self.live_until = self.live_from + self.rule.for_
+
+    @property
+    def note(self) -> str | None:
+        """Why it may never fire."""
+        return ". It ".join([*self.doubts, *self.blind_on.values()]) or None
 
     def is_live(self, now: float) -> bool:
         return self.live_from <= now < self.live_until and not self.removed

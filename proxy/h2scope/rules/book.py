@@ -1,11 +1,12 @@
 """All the rules of one proxy: those from files first, then those from the API."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, Literal
 
 from h2scope.events import Rules
 from h2scope.rules.armed import ArmedRule
+from h2scope.rules.doubts import find_doubts
 from h2scope.rules.faults.base import TIMED_MOMENTS
 from h2scope.rules.model import RuleFile, RuleSpec
 from h2scope.state.link import Link
@@ -23,7 +24,10 @@ class RuleRefused(Exception):
 
 
 class RuleBook:
-    def __init__(self, scope: Scope, mode: Literal["off", "files", "api"], shapes: Shapes) -> None:
+    def __init__(
+        self, scope: Scope, mode: Literal["off", "files", "api"], shapes: Shapes, methods: Collection[str] = ()
+    ) -> None:
+        """`methods` are all those of the services that are known."""
         self.mode = mode
         self.rules: list[ArmedRule] = []
         self.armed = False
@@ -32,8 +36,10 @@ class RuleBook:
         self.deadline = math.inf
         # By (rule, fault). It outlives the rules, as a metric must.
         self.fault_counts: dict[tuple[str, str], int] = {}
+        self.awaiting_traffic: list[ArmedRule] = []
         self._scope = scope
         self._shapes = shapes
+        self._methods = methods
         self._sources: dict[str, list[ArmedRule]] = {}
 
     def load(self, files: dict[str, RuleFile], now: float) -> None:
@@ -51,6 +57,7 @@ class RuleBook:
         self._commit(proposed, now)
         for source, rule_file in files.items():
             self.say("loaded", source, [rule.name for rule in rule_file.rules], now)
+        self._doubt([armed for source in files for armed in proposed[source]], math.inf, now)
 
     def add(self, rule_file: RuleFile, now: float, lifetime: float = API_LIFETIME) -> list[str]:
         """Arm rules for the API. One with the name of an earlier API rule takes its place, and counts from zero."""
@@ -63,6 +70,7 @@ class RuleBook:
         self._commit(proposed, now)
         names = [rule.name for rule in rule_file.rules]
         self.say("added", API, names, now)
+        self._doubt([by_name[name] for name in names], lifetime, now)
         return names
 
     def remove(self, name: str, now: float) -> bool:
@@ -95,6 +103,11 @@ class RuleBook:
         if armed.fired == 1 and not armed.rule.dry_run and self._start_followers(armed, now):
             self._changed(now)
 
+    def saw_traffic(self, now: float) -> None:
+        for armed in self.awaiting_traffic:
+            armed.start_clock(now)
+        self._changed(now)
+
     def count_fault(self, rule: str, fault: str) -> None:
         key = (rule, fault)
         if key not in self.fault_counts and len(self.fault_counts) >= 2 * MOST_RULES:
@@ -122,7 +135,7 @@ class RuleBook:
                 "fired": armed.fired,
                 "dry_run": armed.rule.dry_run,
                 "expires_in_s": round(max(0.0, armed.live_until - now), 3) if armed.live_until < math.inf else None,
-                "note": "; ".join(armed.blind_on.values()) or None,
+                "note": armed.note,
             }
             for armed in self.rules
         ]
@@ -151,6 +164,15 @@ class RuleBook:
                 problem = f"matches none of the listeners ({', '.join(listeners)})"
             if problem:
                 raise RuleRefused(f"{armed.source}: the rule {armed.name!r} {problem}")
+
+    def _doubt(self, new: list[ArmedRule], lifetime: float, now: float) -> None:
+        rules = [armed.rule for armed in self.rules if not armed.over]
+        by_name = {armed.name: armed for armed in new}
+        for armed in new:
+            armed.doubts = []
+        for name, doubt in find_doubts(rules, by_name, self._shapes, self._methods, lifetime):
+            by_name[name].doubts.append(doubt)
+            self.say("doubtful", by_name[name].source, [name], now, f"{name} {doubt}")
 
     def _commit(self, proposed: dict[str, list[ArmedRule]], now: float) -> None:
         rules = _in_order(proposed)
@@ -181,13 +203,16 @@ class RuleBook:
             if armed.live_from == math.inf and armed.rule.after and armed.rule.after.rule == leader.name
         ]
         for armed in followers:
-            armed.go_live(now)
+            armed.start_clock(now)
         return bool(followers)
 
     def _changed(self, now: float) -> None:
         self.generation += 1
         live = [armed for armed in self.rules if not armed.over]
         self.armed = bool(live)
+        self.awaiting_traffic = [
+            armed for armed in live if armed.live_from == math.inf and armed.rule.after and armed.rule.after.traffic
+        ]
         times = [armed.live_until for armed in live] + [armed.live_from for armed in live if armed.live_from > now]
         self.deadline = min(times, default=math.inf)
 

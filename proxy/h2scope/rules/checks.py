@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from itertools import chain
 
 from h2scope.rules.faults.base import MESSAGE_MOMENTS, MOMENTS
-from h2scope.rules.matching import compile_globs
-from h2scope.rules.model import RuleSpec
+from h2scope.rules.matching import compile_globs, message_kinds, request_kinds
+from h2scope.rules.model import LATER_MOMENTS, Match, RequestMatch, RuleSpec
 from h2scope.wire.first_bytes import Speech
 from h2scope.wire.shapes import Shape, Shapes
 
@@ -36,10 +36,16 @@ def _check_moment(rule: RuleSpec, protocols: Mapping[str, Speech]) -> Iterator[P
             yield "do", f"`{fault.name}` cannot work at `{moment}`; it works at {', '.join(fault.moments)}"
     if moment == "connect" and match.picks_streams:
         yield "match", "at `connect` there is no call yet, so only `listener`, `client` and `protocol` can match"
+    later = ", ".join(("response_message", *LATER_MOMENTS))
     if (match.key or match.fields) and moment not in MESSAGE_MOMENTS:
-        yield "match", "`key` and `fields` read a message, so they need `at: request_message` or `response_message`"
-    if match.headers and moment == "now":
-        yield "match", "`headers` only sees streams opened after arming, and `now` only those opened before"
+        yield "match", f"`key` and `fields` read a message, so they need `at: request_message` or one of {later}"
+    if match.request is not None and not (match.request.key or match.request.fields):
+        yield "match", "`request` needs a `key` or `fields`"
+    if match.request is not None and moment not in (*MESSAGE_MOMENTS, *LATER_MOMENTS):
+        yield "match", f"`request` reads a call's request, so it needs `at: request_message` or one of {later}"
+    if moment == "now" and not match.asks_only_for_header_names:
+        problem = "`headers` only sees streams opened after arming, and `now` only those opened before"
+        yield "match", f'{problem}; of those it knows only the names, so write the value as "*"'
     if rule.per == "stream" and MOMENTS[moment] == "connection":
         yield "per", f"`per: stream` cannot count at `{moment}`, which happens to a connection"
     if rule.after is not None and rule.after.rule == rule.name:
@@ -63,22 +69,32 @@ def _check_faults(rule: RuleSpec) -> Iterator[Problem]:
 
 
 def _check_fields(rule: RuleSpec, shapes: Shapes) -> Iterator[Problem]:
-    if not (rule.match.key or rule.match.fields or rule.writes):
-        return
     wanted = compile_globs(rule.match.method or ["*"])
-    candidates = [both[rule.at.name == "response_message"] for method, both in shapes.items() if wanted.match(method)]
-    if not candidates:
-        example = f", such as {next(iter(shapes))}" if shapes else ""
+    for fault in rule.do:
+        if fault.method and not wanted.match(fault.method):
+            yield "match", f"`{fault.name}` works only on {fault.method}"
+    if rule.reads_messages:
+        yield from _check_reading(rule, rule.match, message_kinds(rule, shapes), rule.at.name, rule.writes)
+    if rule.match.request is not None:
+        yield from _check_reading(rule, rule.match.request, request_kinds(shapes), "request", {})
+
+
+def _check_reading(
+    rule: RuleSpec, match: Match | RequestMatch, kinds: dict[str, Shape], what: str, writes: dict[str, str]
+) -> Iterator[Problem]:
+    wanted = compile_globs(rule.match.method or ["*"])
+    problems = [_field_problem(shape, match, what, writes) for method, shape in kinds.items() if wanted.match(method)]
+    if not problems:
+        example = f", such as {next(iter(kinds))}" if kinds else ""
         yield "match", f"`key`, `fields` and `set` need a `method` whose messages are known{example}"
-    problems = [_field_problem(shape, rule) for shape in candidates]
     if all(problems):
         yield from filter(None, problems)
 
 
-def _field_problem(shape: Shape, rule: RuleSpec) -> Problem | None:
-    if rule.match.key and not shape.has_keys():
-        return "match", f"this method's {rule.at.name.replace('_', ' ')} names no key"
-    for place, values in (("match", rule.match.fields), ("do", rule.writes)):
+def _field_problem(shape: Shape, match: Match | RequestMatch, what: str, writes: dict[str, str]) -> Problem | None:
+    if match.key and not shape.has_keys():
+        return "match", f"this method's {what.replace('_', ' ')} names no key"
+    for place, values in (("match", match.fields), ("do", writes)):
         for path, text in values.items():
             try:
                 shape.parse_value(path, text)

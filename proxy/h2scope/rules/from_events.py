@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
-import glob
-import math
+import json
+import zlib
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import yaml
 
 from h2scope import events
+from h2scope.rules.rerun import Rerun
+from h2scope.rules.timeline import LONGEST_QUIET, MOST_STREAKS, Streak, Timeline
+from h2scope.state.endings import began_unseen
 from h2scope.state.timers import AT_ONCE
 from h2scope.state.units import format_duration
 from h2scope.wire import codes
 from h2scope.wire.text import printable
 
 _AFTER_GOAWAY = 1.0
-_MOST_RULES = 500
+_MOST_REASONS = 500
 _REMEMBERED_GOAWAYS = 10_000
 
 
@@ -26,45 +30,19 @@ class Inexpressible(Exception):
     """A real failure that no rule can bring about."""
 
 
-@dataclass(frozen=True)
-class Rerun:
-    what: str
-    fault: str
-    arguments: dict[str, Any]
-    method: str | None = None
-    moment: str = "request"
-    # The timed moment's duration; or, at `request`, how long to hold the call first.
-    seconds: float = 0.0
-    grpc: bool = True
+def rule_text(event: events.Event, cut: events.Call | None = None, names_listener: bool = False) -> str | None:
+    """A rule file for one event; None if it is routine or injected, or no rule can express it.
 
-    def same_failure(self, other: Rerun) -> bool:
-        def shape(rerun: Rerun) -> tuple[object, ...]:
-            arguments = {key: key == "close_after" or value for key, value in rerun.arguments.items()}
-            return rerun.fault, arguments, rerun.method, rerun.moment
-
-        return shape(self) == shape(other) and math.isclose(self.seconds, other.seconds, rel_tol=0.1, abs_tol=0.1)
-
-    def rule(self, name: str, times: int) -> dict[str, Any]:
-        rule: dict[str, Any] = {"name": name}
-        if self.method is not None:
-            pattern = glob.escape(self.method)
-            rule["match"] = {"method": pattern} if self.grpc else {"path": pattern + "*"}
-        duration = format_duration(self.seconds)
-        timed = self.moment.endswith(("age", "idle")) and self.moment != "response_message"
-        rule["at"] = {self.moment: duration} if timed else self.moment
-        rule["times"] = times
-        fault = {self.fault: self.arguments}
-        rule["do"] = [{"delay": {"duration": duration}}, fault] if self.seconds and not timed else fault
-        return rule
-
-
-def rule_text(event: events.Event) -> str | None:
-    """A rule file for one event; None if it is routine or injected, or no rule can express it."""
+    `cut` is a call that was lost with a close. The rule is named after the event, so that it replaces no other.
+    """
     try:
-        rerun = _rerun_of(event, alone=True)
+        rerun = _rerun_of(event, alone=True, cut=cut)
     except Inexpressible:
         return None
-    return "rules:\n" + _entry(rerun, 1, 1) if rerun else None
+    mark = zlib.crc32(events.encode(cut or event))
+    if rerun and names_listener:
+        rerun = replace(rerun, listener=event.listener)
+    return "rules:\n" + _entry(rerun, f"{mark:08x}", {"times": 1}) if rerun else None
 
 
 def rule_file_text(log: Iterable[events.Event], source: str) -> str:
@@ -72,29 +50,39 @@ def rule_file_text(log: Iterable[events.Event], source: str) -> str:
     for event in log:
         collector.add(event)
     collector.finish()
-    lines = [f"# Made from {printable(source)}. Each rule fires as often as its failure was logged."]
+    schedule, is_shortened = collector.timeline.schedule()
+    lines = [f"# Made from {printable(source)}. Times count from the first connection or call, as they did in the log."]
+    if is_shortened:
+        lines.append(f"# Each longer time without a failure is shortened to {format_duration(LONGEST_QUIET)}.")
     if collector.skipped:
         lines.append(f"# Skipped: {collector.skipped} routine or injected events.")
     if collector.left_out:
         lines.append("# Could not be expressed as rules:")
         lines += [f"#   {count} x {printable(reason)}" for reason, count in collector.left_out.items()]
-    lines += ["version: 1", "rules:" if collector.found else "rules: []"]
-    for number, (rerun, times) in enumerate(collector.found, 1):
-        lines.append(f"  # First at {printable(times[0])}" + (f", {len(times)} times." if len(times) > 1 else "."))
-        lines.append(f"  # {printable(rerun.what)}\n{_entry(rerun, number, len(times))}".rstrip("\n"))
+    lines += ["version: 1", "rules:" if schedule else "rules: []"]
+    for number, (streak, counters) in enumerate(schedule, 1):
+        lines.append(
+            f"  # First at {printable(streak.first)}" + (f", {streak.times} times." if streak.times > 1 else ".")
+        )
+        lines.append(f"  # {printable(streak.rerun.what)}\n{_entry(streak.rerun, str(number), counters)}".rstrip("\n"))
     return "\n".join(lines) + "\n"
 
 
 class _Collector:
     def __init__(self) -> None:
-        self.found: list[tuple[Rerun, list[str]]] = []
+        self.timeline = Timeline()
         self.left_out: Counter[str] = Counter()
         self.skipped = 0
         # A GOAWAY and the close after it are one failure, so each waits for its connection's end.
         self._goaways: dict[tuple[str, int | None], events.Goaway] = {}
+        # The calls that a close cuts are logged just before it.
+        self._first_cut: events.Call | None = None
 
     def add(self, event: events.Event) -> None:
-        key = (event.proxy, event.conn)
+        key, cut = (event.proxy, event.conn), self._first_cut
+        self.timeline.note(event)
+        if isinstance(event, events.Call) and event.ended == "cut" and not (cut and (cut.proxy, cut.conn) == key):
+            self._first_cut = event
         if isinstance(event, events.Ready):
             self.finish(event.proxy)
         elif isinstance(event, events.Goaway) and event.from_ == "upstream":
@@ -103,7 +91,9 @@ class _Collector:
             if len(self._goaways) > _REMEMBERED_GOAWAYS:
                 self._take(self._goaways.pop(next(iter(self._goaways))))
         elif isinstance(event, events.ConnectionClose) and key in self._goaways:
-            self._take_pair(self._goaways.pop(key), event)
+            self.timeline.note_close(event, self._take_pair(self._goaways.pop(key), event))
+        elif isinstance(event, events.ConnectionClose):
+            self.timeline.note_close(event, self._take(event))
         else:
             self._take(event)
 
@@ -111,42 +101,48 @@ class _Collector:
         for key in [key for key in self._goaways if proxy in (None, key[0])]:
             self._take(self._goaways.pop(key))
 
-    def _take_pair(self, goaway: events.Goaway, close: events.ConnectionClose) -> None:
+    def _take_pair(self, goaway: events.Goaway, close: events.ConnectionClose) -> Streak | None:
         if close.from_ != "upstream" or not close.streams_cut_count or close.rule:
             self._take(goaway)
-            return
-        rerun = _of_goaway(goaway)
+            return None
+        try:
+            rerun = _of_goaway(goaway)
+        except Inexpressible:
+            self._take(goaway)
+            return None
         grace = format_duration(max(0.0, close.age_s - goaway.age_s))
         what = f"{rerun.what} It closed {grace} later, with calls open."
-        self._keep(replace(rerun, what=what, arguments=rerun.arguments | {"close_after": grace}), goaway.time)
+        return self._keep(replace(rerun, what=what, arguments=rerun.arguments | {"close_after": grace}), goaway)
 
-    def _take(self, event: events.Event) -> None:
+    def _take(self, event: events.Event) -> Streak | None:
         if getattr(event, "routine", False) or (getattr(event, "rule", None) and not isinstance(event, events.Fault)):
             self.skipped += 1
         try:
-            if rerun := _rerun_of(event, alone=False):
-                self._keep(rerun, event.time)
+            if rerun := _rerun_of(event, alone=False, cut=self._first_cut):
+                return self._keep(rerun, event)
         except Inexpressible as reason:
-            self.left_out[str(reason) if len(self.left_out) < _MOST_RULES else "other failures"] += 1
+            self.left_out[str(reason) if len(self.left_out) < _MOST_REASONS else "other failures"] += 1
+        return None
 
-    def _keep(self, rerun: Rerun, time: str) -> None:
-        for known, times in self.found:
-            if known.same_failure(rerun):
-                times.append(times[0])
-                return
-        if len(self.found) < _MOST_RULES:
-            self.found.append((rerun, [time]))
-        else:
-            self.left_out[f"failures beyond the first {_MOST_RULES} kinds"] += 1
+    def _keep(self, rerun: Rerun, event: events.Event) -> Streak | None:
+        streak = self.timeline.add(rerun, event)
+        if streak is None:
+            self.left_out[f"failures beyond the first {MOST_STREAKS} rules"] += 1
+        return streak
 
 
-def _entry(rerun: Rerun, number: int, times: int) -> str:
-    rule = rerun.rule(f"replay-{rerun.fault.replace('_', '-')}-{number}", times)
-    text = yaml.safe_dump([rule], sort_keys=False, default_flow_style=None, width=10_000)
-    return "".join(f"  {line}\n" if line else "\n" for line in text.splitlines())
+def _entry(rerun: Rerun, suffix: str, counters: dict[str, Any]) -> str:
+    return f"  - name: replay-{rerun.fault.replace('_', '-')}-{suffix}\n" + _as_yaml(json.dumps(rerun.rule(counters)))
 
 
-def _rerun_of(event: events.Event, alone: bool) -> Rerun | None:
+@lru_cache(maxsize=64)
+def _as_yaml(rule: str) -> str:
+    """A report has thousands of rules that differ only in their names, and writing YAML is slow."""
+    text = yaml.safe_dump(json.loads(rule), sort_keys=False, default_flow_style=None, width=10_000)
+    return "".join(f"    {line}\n" if line else "\n" for line in text.splitlines())
+
+
+def _rerun_of(event: events.Event, alone: bool, cut: events.Call | None) -> Rerun | None:
     """`alone`: the events around it are not at hand, so a call stands in for the frame that ended it."""
     if not isinstance(event, events.RstStream | events.Goaway | events.Call | events.ConnectionClose):
         return None
@@ -155,7 +151,7 @@ def _rerun_of(event: events.Event, alone: bool) -> Rerun | None:
     if isinstance(event, events.Call):
         return _of_call(event, alone)
     if isinstance(event, events.ConnectionClose):
-        return _of_close(event)
+        return _of_close(event, cut)
     if event.from_ == "client":
         if isinstance(event, events.RstStream) and event.code_value in (codes.CANCEL, codes.NO_ERROR):
             # Its call says whether a rule was behind the wait.
@@ -182,7 +178,9 @@ def _reset(event: events.RstStream | events.Call, method: str, age: float, code:
 
 def _of_call(call: events.Call, alone: bool) -> Rerun | None:
     if call.from_ == "client":
-        return _unanswered(call.method, call.grpc) if call.status == "DEADLINE_EXCEEDED" else None
+        # A write that had no answer may not have been applied, and the replay must not show it to a watcher.
+        to = "client" if call.response_started or alone else "both"
+        return _unanswered(call.method, call.grpc, to) if call.status == "DEADLINE_EXCEEDED" else None
     ended = f"The upstream ended {call.method}"
     if call.ended == "trailers":
         rerun = Rerun(
@@ -193,6 +191,9 @@ def _of_call(call: events.Call, alone: bool) -> Rerun | None:
         return replace(rerun, what=rerun.what + ".", seconds=_timer(call.duration_s), grpc=call.grpc)
     elif call.ended == "end_stream":
         rerun = Rerun(f"{ended} without trailers", "end_stream", {}, call.method)
+    elif alone and call.ended == "cut":
+        # After a FIN, the close is logged only once the client has hung up too.
+        return _under_call(Rerun("The upstream closed the connection", "close", {"how": "fin"}), call)
     elif alone and call.ended == "rst_stream" and call.code_value is not None:
         return _reset(call, call.method, call.duration_s, call.code_value)
     else:
@@ -200,8 +201,8 @@ def _of_call(call: events.Call, alone: bool) -> Rerun | None:
     return _when(rerun, call, call.duration_s)
 
 
-def _unanswered(method: str | None, grpc: bool) -> Rerun:
-    return Rerun(f"{method} had no answer by its deadline.", "stall", {"to": "client"}, method, grpc=grpc)
+def _unanswered(method: str | None, grpc: bool, to: str = "client") -> Rerun:
+    return Rerun(f"{method} had no answer by its deadline.", "stall", {"to": to}, method, grpc=grpc)
 
 
 def _when(rerun: Rerun, event: events.RstStream | events.Call, age: float) -> Rerun:
@@ -231,21 +232,33 @@ def _of_goaway(event: events.Goaway) -> Rerun:
         return replace(rerun, what=f"{rerun.what} just after the client's.", moment="client_goaway")
     if refused is not None and refused.age_s < AT_ONCE:
         return replace(rerun, what=f"{rerun.what}, refusing {refused.method}.", method=refused.method)
+    if not event.age_s and not event.open_streams:
+        raise Inexpressible(f"GOAWAY {event.code} on a connection whose age is not known")
     rerun = _on_connection(rerun, event.open_streams, event.silence_s, event.age_s)
     if rerun.moment == "request":
         return replace(rerun, arguments=arguments | {"last_stream": "current"})
     return rerun
 
 
-def _of_close(event: events.ConnectionClose) -> Rerun | None:
+def _of_close(event: events.ConnectionClose, cut: events.Call | None) -> Rerun | None:
     if any(tls is not None and (tls.error or tls.alert) for tls in (event.tls, event.upstream_tls)):
         raise Inexpressible("a failed TLS handshake: a rule cannot change certificates or alerts")
     if event.from_ != "upstream":
         return None
     rerun = Rerun("The upstream closed the connection", "close", {"how": "fin" if event.how == "fin" else "reset"})
+    if began_unseen(event):
+        raise Inexpressible("the close of a connection whose beginning was not seen")
     if event.upstream_bytes == 0:
         return replace(rerun, what="The upstream refused a connection, or closed it unanswered.", moment="connect")
+    if cut and event.streams_cut and (cut.proxy, cut.conn) == (event.proxy, event.conn):
+        return _under_call(rerun, cut)
     return _on_connection(rerun, event.streams_cut, event.silence_s, event.age_s)
+
+
+def _under_call(rerun: Rerun, cut: events.Call) -> Rerun:
+    """PINGs break the connection's silence. A rule's `idle` is the call's own."""
+    stream = events.OpenStream(stream=cut.stream, method=cut.method, age_s=cut.duration_s)
+    return _on_connection(rerun, [stream], min(cut.request.silence_s, cut.response.silence_s), cut.duration_s)
 
 
 def _on_connection(rerun: Rerun, streams: list[events.OpenStream], silence: float, age: float) -> Rerun:

@@ -3,10 +3,10 @@
 import fnmatch
 import ipaddress
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from h2scope.rules.model import RuleSpec
+from h2scope.rules.model import Match, RequestMatch, RuleSpec
 from h2scope.state.link import Link
 from h2scope.wire.headers import Head
 from h2scope.wire.shapes import Shape, Shapes
@@ -41,15 +41,12 @@ class Matcher:
         self._networks = [
             ipaddress.ip_network(text, strict=False) for text in match.client if "/" in text and text[:5] != "unix:"
         ]
-        writes = rule.writes
-        self.reads_messages = bool(match.key or match.fields or writes)
+        self.reads_messages = rule.reads_messages
         self.reads_headers = bool(match.headers)
-        self.messages: dict[str, MessageRule] = {}
-        if self.reads_messages:
-            for method, both in shapes.items():
-                kind = both[rule.at.name == "response_message"]
-                if kind.has_keys() or not match.key:
-                    self._learn_message(method, kind, writes)
+        self.reads_request = match.request is not None
+        # By method: what it reads in the message of its moment, and in the call's request.
+        self.messages = _readings(match, message_kinds(rule, shapes), rule.writes) if self.reads_messages else {}
+        self.requests = _readings(match.request, request_kinds(shapes), {}) if match.request else {}
 
     def listener(self, name: str) -> bool:
         return self._listeners.match(name) is not None
@@ -60,13 +57,19 @@ class Matcher:
         return self.listener(link.listener.name) and (not self._match.client or self._client(link.client.address))
 
     def path(self, path: str) -> bool:
-        return all(globs.match(path) for globs in self._paths) and (not self.reads_messages or path in self.messages)
+        if (self.reads_messages and path not in self.messages) or (self.reads_request and path not in self.requests):
+            return False
+        return all(globs.match(path) for globs in self._paths)
 
     def headers(self, head: Head) -> bool:
         return all(
             any(name == wanted and glob.match(value.decode("utf-8", "replace")) for name, value, _ in head.fields)
             for wanted, glob in self._headers
         )
+
+    def header_names(self, names: list[bytes]) -> bool:
+        """Whether the names alone show that the headers match."""
+        return self._match.asks_only_for_header_names and all(wanted in names for wanted, _ in self._headers)
 
     def _client(self, address: str) -> bool:
         host = address.rpartition(":")[0].strip("[]")
@@ -79,10 +82,31 @@ class Matcher:
         except ValueError:
             return False
 
-    def _learn_message(self, method: str, kind: Shape, writes: dict[str, str]) -> None:
+
+def message_kinds(rule: RuleSpec, shapes: Shapes) -> dict[str, Shape]:
+    """By method, the message of the rule's moment, where all its faults understand that method."""
+    return {
+        method: both[rule.at.name == "response_message"]
+        for method, both in shapes.items()
+        if all(fault.method in (None, method) for fault in rule.do)
+    }
+
+
+def request_kinds(shapes: Shapes) -> dict[str, Shape]:
+    return {method: request for method, (request, _) in shapes.items()}
+
+
+def _readings(
+    match: Match | RequestMatch, kinds: Mapping[str, Shape], writes: dict[str, str]
+) -> dict[str, MessageRule]:
+    readings = {}
+    for method, kind in kinds.items():
+        if match.key and not kind.has_keys():
+            continue
         try:
-            fields = {path: kind.parse_value(path, text) for path, text in self._match.fields.items()}
+            fields = {path: kind.parse_value(path, text) for path, text in match.fields.items()}
             values = {path: kind.parse_value(path, text) for path, text in writes.items()}
         except ValueError:
-            return  # a glob can cover methods whose messages lack the field
-        self.messages[method] = MessageRule(kind, tuple(key.encode() for key in self._match.key), fields, values)
+            continue  # a glob can cover methods whose messages lack the field
+        readings[method] = MessageRule(kind, tuple(key.encode() for key in match.key), fields, values)
+    return readings

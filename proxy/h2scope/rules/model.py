@@ -20,7 +20,14 @@ class Moment(Model, kw_only=True, frozen=True):
 
 class After(Model, kw_only=True, frozen=True):
     seconds: float = 0.0
+    # What the seconds count from, if not from arming: that rule's first firing, or the first connection or call.
     rule: str | None = None
+    traffic: bool = False
+
+
+class RequestMatch(Model, kw_only=True, frozen=True):
+    key: Annotated[list[str], Meta(description="Prefixes of the keys that the request names.")] = []
+    fields: Annotated[dict[str, str], Meta(description="Values of the request's fields.")] = {}
 
 
 class Match(Model, kw_only=True, frozen=True):
@@ -32,10 +39,19 @@ class Match(Model, kw_only=True, frozen=True):
     headers: Annotated[dict[str, str], Meta(description="Request headers; values are globs.")] = {}
     key: Annotated[list[str], Meta(description="Prefixes of the keys that a message names.")] = []
     fields: Annotated[dict[str, str], Meta(description="Values of a message's fields.")] = {}
+    request: Annotated[RequestMatch | None, Meta(description="What the call must have asked for earlier.")] = None
 
     @property
     def picks_streams(self) -> bool:
-        return bool(self.method or self.path or self.headers or self.key or self.fields)
+        return bool(self.method or self.path or self.headers or self.key or self.fields or self.request)
+
+    @property
+    def asks_only_for_header_names(self) -> bool:
+        return all(glob == "*" for glob in self.headers.values())
+
+
+# The moments that come after a call's request, and have no message of their own.
+LATER_MOMENTS = ("response", "trailers", "age", "idle")
 
 
 class RuleSpec(Model, kw_only=True, frozen=True):
@@ -44,7 +60,9 @@ class RuleSpec(Model, kw_only=True, frozen=True):
     )
     match: Match = field(default_factory=Match)
     at: Annotated[Moment, Meta(description="The moment, before the thing named is passed on.")] = Moment()
-    after: Annotated[After | None, Meta(description="Wait this long after arming, or until a rule has fired.")] = None
+    after: Annotated[After | None, Meta(description="Wait after arming, after a rule has fired or after traffic.")] = (
+        None
+    )
     for_: Annotated[Duration | None, Meta(description="Then stay live this long.")] = field(name="for", default=None)
     skip: Annotated[int, Meta(ge=0, description="Let this many matches pass first.")] = 0
     every: Annotated[Positive, Meta(description="Fire on every Nth match.")] = 1
@@ -65,10 +83,15 @@ class RuleSpec(Model, kw_only=True, frozen=True):
         return {path: text for fault in self.do for path, text in fault.writes().items()}
 
     @property
+    def reads_messages(self) -> bool:
+        """Whether it looks into the message of its moment."""
+        return bool(self.match.key or self.match.fields or self.writes or any(fault.method for fault in self.do))
+
+    @property
     def needs(self) -> str:
         """The most that any part of the rule needs the proxy to read."""
         needs = {fault.needs for fault in self.do}
-        if "h2" in needs or self.at.name in ("trailers", "client_goaway", *MESSAGE_MOMENTS):
+        if "h2" in needs or self.match.request or self.at.name in ("trailers", "client_goaway", *MESSAGE_MOMENTS):
             return "h2"
         return (
             "http"

@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from h2scope.events import EndKind, Sender
+from h2scope.events import ConnectionClose, EndKind, Sender
 from h2scope.wire import codes
 
 # As a noun; as the fate of the call; and, where one side did it to the other, as the deed of that side.
@@ -39,6 +39,10 @@ class Ending(msgspec.Struct, frozen=True, gc=False):
     def __str__(self) -> str:
         return self.words("noun")
 
+    def went_well(self) -> bool:
+        """As far as can be told: a capture may be unable to read the status of a call that was answered."""
+        return self.status == codes.OK or (self.status == codes.UNSEEN and self.routine)
+
     def words(self, form: Literal["noun", "fate", "deed"]) -> str:
         status, code, said = codes.status_name(self.status), self.code or 0, self.message and f" `{self.message}`"
         return _WORDS[self.how][("noun", "fate", "deed").index(form)].format(
@@ -53,3 +57,11 @@ class Ending(msgspec.Struct, frozen=True, gc=False):
 def is_at_deadline(timeout: float, age: float) -> bool:
     """Clients cancel a little early: they start their clock before the request is written."""
     return timeout > 0 and age >= timeout - min(0.25, max(0.002, timeout * 0.25))
+
+
+def began_unseen(close: ConnectionClose) -> bool:
+    """A capture began after it did, so it has no age, and its byte counts are only of its last part.
+
+    The first release had no field to say so.
+    """
+    return close.joined_late or (not close.age_s and close.protocol == "unknown" and close.how != "error")

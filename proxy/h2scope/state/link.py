@@ -3,6 +3,7 @@
 from typing import Final
 
 from h2scope.events import CloseKind, Inspection, Sender, Side, TlsFacts
+from h2scope.state.callers import caller_of
 from h2scope.state.frame_ring import FrameRing
 from h2scope.state.listener import Listener
 from h2scope.state.observations import Place, SentGoaway
@@ -21,6 +22,8 @@ class Peer:
         self.side = side
         self.address = address
         self.bytes = 0
+        # How many of them `Usage` has been told of, or need not be.
+        self.counted = 0
         # Its first bytes, decrypted if the proxy ends TLS. They can hold a secret: name them, never print them.
         self.opening = b""
         # What they were: "" (nothing yet), h2, http1, tls or opaque.
@@ -41,6 +44,8 @@ class Peer:
         self.largest_frame = DEFAULT_FRAME_SIZE
         # Its SETTINGS that the other side has yet to acknowledge (None for an injected one), and what that side has.
         self.unacknowledged: list[dict[int, int] | None] = []
+        # How many more came before those, and are not remembered.
+        self.forgotten_settings = 0
         self.acknowledged_window = DEFAULT_WINDOW
         self.acknowledged_frame_size = DEFAULT_FRAME_SIZE
         self.pings = 0
@@ -66,6 +71,8 @@ class Link:
         self.crowd = listener.open_links
         self.client = Peer("client", client_address, now)
         self.upstream = Peer("upstream", listener.upstream, now)
+        # Who made its latest call. A hop in front can put the calls of many on one connection.
+        self.caller = caller_of(client_address, label=listener.client_label)
         # The upstream's socket was connected. If that failed, `error` says why.
         self.connected = False
         # What the client speaks: unknown (nothing yet), h2, http1, tls, opaque, or a protocol of one of the systems.
@@ -73,17 +80,35 @@ class Link:
         # What came ahead of that, in order: proxy-v1 or proxy-v2, and a system's own bytes.
         self.prefixes: tuple[str, ...] = ()
         self.inspection: Inspection = "blind"
+        # In a capture: it was open before `opened_at`, when it was first seen; and that or later bytes are missing.
+        self.joined_late = False
+        self.has_gaps = False
+        # Since then, a response has ended as only gRPC's do.
+        self.carries_grpc = False
+        # In a capture: a key log may yet open its TLS, so its bytes are not yet counted as unread.
+        self.may_be_opened = False
         # The calls that have not ended, oldest first.
         self.streams: dict[int, Stream] = {}
         self.calls = 0
         self.last_stream_id = 0
+        # The first stream that a limit kept from being followed; 0 if none.
+        self.unfollowed_from = 0
+        # What its open calls keep beyond their usual size, in bytes.
+        self.kept = 0
         self.answered = False
         # When HEADERS or DATA last passed, either way.
         self.last_call_at = now
         # When a success on it was last shown to diagnosis.
         self.sampled_at = -1.0
+        # Diagnosis has been shown it, and may have notes on it.
+        self.was_frozen = False
         # The id of the server that last answered on it, if its system tells; else 0.
         self.node = 0
+        # When the client sent the DATA that grpc-go, for one, answers with a PING of its own; 0 if there is none.
+        self.prompted_at = 0.0
+        # Since when the client has left the upstream no window on the connection (0: it has some); and the sum.
+        self.starved_at = 0.0
+        self.starved = 0.0
         self.frames = FrameRing()
         # A dialect's private notes.
         self.notes: object = None
@@ -100,6 +125,15 @@ class Link:
 
     def peer(self, side: str) -> Peer:
         return self.client if side == "client" else self.upstream
+
+    def is_unrecognised(self) -> bool:
+        """It was joined late, and is not known to carry calls. Diagnosis would take what it saw for an opening."""
+        return self.joined_late and self.client.speaks not in ("h2", "http1")
+
+    def keep(self, stream: Stream, size: int) -> None:
+        """Count memory that an open call takes, or gives back. Its end gives back the rest."""
+        stream.kept += size
+        self.kept += size
 
     def place(self, stream: Stream | None = None) -> Place:
         if stream is None:

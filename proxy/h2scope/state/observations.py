@@ -5,6 +5,7 @@ findings do not depend on how much later, nor on what else came in the same read
 described where they are written: in `link`, `listener` and `stream`.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from operator import attrgetter
@@ -13,10 +14,23 @@ from typing import Any, NamedTuple, Self
 import msgspec
 
 from h2scope.events import Certificate, CloseKind, Inspection, Sender, Side, TlsFacts
+from h2scope.state.callers import Caller
 from h2scope.state.endings import Ending, is_at_deadline
+from h2scope.state.ledger import Counts
+from h2scope.state.load import Activity, Doing, Timing
 from h2scope.state.units import format_duration, format_size
 from h2scope.wire import codes
 from h2scope.wire.flaws import Flaw
+
+# When a call or a connection opened, if that was before a capture saw it.
+LONG_AGO = -math.inf
+# How the error of a connection ends, if its upstream was the proxy itself.
+LEADS_BACK = "leads back to this listener"
+
+
+def seconds_since(then: float, now: float) -> float:
+    """NaN since `LONG_AGO`. No comparison with it holds, so an unknown time supports no cause."""
+    return math.nan if then == LONG_AGO else now - then
 
 
 class Seen(msgspec.Struct, frozen=True, gc=False):
@@ -55,6 +69,7 @@ class SeenListener(Seen, frozen=True):
     name: str
     listen: str
     upstream: str
+    sidecar: str
     ends_tls: bool
     upstream_tls: bool
     has_client_cert: bool
@@ -111,6 +126,7 @@ class Makers(NamedTuple):
 
 class SeenLink(Seen, frozen=True):
     id: int
+    caller: Caller
     opened_at: float
     crowd: int
     node: int
@@ -118,6 +134,7 @@ class SeenLink(Seen, frozen=True):
     protocol: str
     prefixes: tuple[str, ...]
     inspection: Inspection
+    has_gaps: bool
     calls: int
     last_stream_id: int
     rule: str | None
@@ -140,6 +157,10 @@ class SeenLink(Seen, frozen=True):
     makers: Makers
 
     @property
+    def joined_late(self) -> bool:
+        return self.opened_at == LONG_AGO
+
+    @property
     def product(self) -> str:
         return self.makers.hop
 
@@ -150,7 +171,24 @@ class SeenLink(Seen, frozen=True):
         named = self.product.lower() in f"{self.upstream.software} {self.upstream.via}".lower()
         either = " or ".join(filter(None, (self.product, self.makers.double)))
         product = either and f" ({either}{'' if named else ', by its SETTINGS'})"
+        if self.listener.sidecar:
+            return f"the sidecar {self.listener.sidecar}{product}"
         return f"the upstream {self.listener.upstream}{product}"
+
+    @property
+    def is_decrypted(self) -> bool:
+        """A key log opened it, so the peers' bytes are those inside TLS."""
+        return self.client.tls is not None and self.client.tls.decrypted and self.client.speaks != "tls"
+
+    @property
+    def upstream_left_first(self) -> bool:
+        """Its GOAWAY or its close was its own choice. Many servers answer a client's goodbye with one."""
+        left_at = self._left_at(self.upstream)
+        return left_at < math.inf and left_at <= self._left_at(self.client)
+
+    def _left_at(self, peer: SeenPeer) -> float:
+        closed_at = self.closed_at if self.closed_by == peer.side else math.inf
+        return min(closed_at, peer.goaway.at) if peer.goaway else closed_at
 
     @property
     def server(self) -> str:
@@ -223,9 +261,33 @@ class Concluded(Observation, frozen=True):
     listeners: Sequence[SeenListener] = ()
 
 
+class Loaded(Observation, frozen=True):
+    """Ahead of a `Tick`: the calls that ended since the one before. Nothing changes its parts any more."""
+
+    timings: Sequence[Timing]
+    # By listener: the heaviest things that clients did, and the sum of all.
+    doings: Mapping[tuple[str, Activity], Doing]
+    sums: Mapping[str, Counts]
+    # The latest times in which h2scope itself kept traffic waiting.
+    pauses: Sequence[tuple[float, float]]
+
+    def span(self) -> tuple[float, float] | None:
+        opened = [call.opened_at for timing in self.timings for call in timing.long]
+        return (min(opened), self.at) if opened else None
+
+
 class RuleFired(Observation, frozen=True):
     rule: str
     on_a_clock: bool
+
+
+class AddressTried(Observation, frozen=True):
+    """One of several addresses of the upstream's name. `error` is empty if it works, and `other` did work."""
+
+    name: str
+    address: str
+    error: str
+    other: str
 
 
 class AboutLink(Observation, frozen=True, kw_only=True):
@@ -284,6 +346,7 @@ class AboutCall(AboutLink, frozen=True):
     header_names: Sequence[bytes]
     content_type: str
     accepts: str
+    prefix: str
     # What the server said, as opposed to the ending's message, which may be ours.
     message: str
     route: str
@@ -295,25 +358,33 @@ class AboutCall(AboutLink, frozen=True):
     response: SeenHalf
     # What is wrong with the request's headers, if the call ended soon enough for them to be at hand.
     flaws: Sequence[Flaw]
+    # In a capture: what of it is only inferred, or was not seen.
+    caveats: Sequence[str]
+    # The same as `opened_at`, unless that was `LONG_AGO`.
+    known_since: float
 
     def span(self) -> tuple[float, float]:
         return self.opened_at, self.at
 
     @property
+    def joined_late(self) -> bool:
+        return self.opened_at == LONG_AGO
+
+    @property
     def age(self) -> float:
-        return self.at - self.opened_at
+        return seconds_since(self.opened_at, self.at)
 
     @property
     def request_silence(self) -> float:
-        return self.at - self.request.last_at
+        return seconds_since(self.request.last_at, self.at)
 
     @property
     def response_silence(self) -> float:
-        return self.at - self.response.last_at
+        return seconds_since(self.response.last_at, self.at)
 
     @property
     def idle(self) -> float:
-        return min(self.request_silence, self.response_silence)
+        return seconds_since(max(self.request.last_at, self.response.last_at), self.at)
 
 
 class Waiting(AboutCall, frozen=True):
@@ -355,10 +426,15 @@ class Ended(AboutCall, frozen=True):
         response = f"{format_size(self.response.bytes)}, last {format_duration(self.response_silence)} before"
         response = response if self.response.bytes else "only headers" if self.ending.answered else "nothing"
         announced = ", ".join(filter(None, (upstream.software, upstream.via)))
+        sent = f"the client had sent {request}, last {format_duration(self.request_silence)} before"
+        sent += f"; the upstream {response}"
+        if self.joined_late:
+            sent = f"its last message passed {format_duration(self.idle)} before"
         return [
             f"{self.method} (stream {self.id}) ended after {format_duration(self.age)} with {self.ending}{said}",
-            f"the client had sent {request}, last {format_duration(self.request_silence)} before; "
-            f"the upstream {response}",
+            sent,
+            *self.caveats,
+            *([f"its key is under {self.prefix}"] if self.prefix else []),
             self.link.client_line,
             *([f"the upstream calls itself {announced}"] if announced else []),
         ]

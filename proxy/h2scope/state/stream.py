@@ -2,7 +2,9 @@
 
 from typing import Any, Final
 
+from h2scope.state.callers import Caller
 from h2scope.state.endings import Ending
+from h2scope.wire.keys import KeyFinder
 
 DURATION_BUCKETS: Final = [0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0]
 STATUS_COUNT: Final = 17
@@ -24,8 +26,19 @@ class Route:
         self.proves_health = False
         # Silence is normal here (a watch, a lock, a blocking query), and so is the client cancelling.
         self.long_lived = False
+        # These are the defaults of a `Stream`'s; see there.
+        self.work = ""
+        self.is_watch = False
+        # What each call leaves behind at the server, in the plural.
+        self.creates = ""
+        self.key_finder: KeyFinder | None = None
         # By gRPC status; for plain HTTP, by the first digit of its status (0 without one).
         self.outcomes: list[int] = [0] * STATUS_COUNT
+        # The calls whose status a capture could not read, and those of them that plainly failed.
+        self.unseen = 0
+        self.unseen_failures = 0
+        # Calls whose method a capture inferred.
+        self.inferred = 0
         self.durations: list[int] = [0] * (len(DURATION_BUCKETS) + 1)
         self.duration_sum = 0.0
         self.last_ok_at = 0.0
@@ -76,8 +89,8 @@ class Half:
     """One direction of a stream."""
 
     __slots__ = (
-        "bytes", "credit", "encoding", "ended", "flag", "header_bytes", "last_at", "message_left", "message_size",
-        "messages", "opaque", "overran", "partial", "started",
+        "bytes", "counted", "credit", "encoding", "ended", "flag", "header_bytes", "last_at", "message_left",
+        "message_size", "messages", "opaque", "overran", "partial", "started",
     )  # fmt: skip
 
     def __init__(self, now: float) -> None:
@@ -87,6 +100,8 @@ class Half:
         self.overran = False
         self.last_at = now
         self.bytes = 0
+        # How many of them `Usage` has been told of.
+        self.counted = 0
         self.messages = 0
         # The latest header block, decoded, as SETTINGS_MAX_HEADER_LIST_SIZE counts it.
         self.header_bytes = 0
@@ -104,16 +119,34 @@ class Half:
         self.partial: bytearray | None = None
 
 
+class Doubts:
+    """What a capture did not see of a call, or only inferred."""
+
+    def __init__(self) -> None:
+        # It was open before its `opened_at`, or has had a gap: its clocks and its sizes are only lower bounds.
+        self.joined_late = False
+        self.method_inferred = False
+        # The status's value was read, but that it is the status was inferred from its place.
+        self.status_inferred = False
+        # It has no deadline that could be read, but some of its headers could not be.
+        self.deadline_unseen = False
+        # Whether, in the request and in the response, the start of a message has yet to be found.
+        self.request_adrift = False
+        self.response_adrift = False
+
+
 class Stream:
     __slots__ = (
-        "accepts", "answers_at_once", "authority", "content_type", "crowd", "detail", "ending", "grpc", "header_names",
-        "http_status",
-        "id", "in_flight", "long_lived", "message", "method", "notes", "number", "opened_at", "path", "request",
-        "response", "route", "rule", "siblings", "status", "timeout", "wants_body",
+        "accepts", "answered_at", "answers_at_once", "authority", "caller", "content_type", "crowd", "detail", "doubts",
+        "ended_before", "ending", "extent", "grpc", "header_names", "http_status", "id", "in_flight", "is_watch",
+        "kept", "key", "link_starved", "long_lived", "memo", "message", "method", "notes", "number", "opened_at",
+        "path", "prefix", "request", "request_id", "response", "route", "rule", "siblings", "starved", "starved_at",
+        "status", "timeout", "traceparent", "verb", "wants_body", "watches", "work",
     )  # fmt: skip
 
-    def __init__(self, stream_id: int, route: Route, method: str, now: float) -> None:
+    def __init__(self, stream_id: int, route: Route, method: str, caller: Caller, now: float) -> None:
         self.id = stream_id
+        self.caller = caller
         self.route = route
         # `method` is safe to print. `path` is for rules only: on plain HTTP it can name a key.
         self.method = method
@@ -123,6 +156,22 @@ class Stream:
         # It is long-lived, but its response must begin right away.
         self.answers_at_once = False
         self.in_flight = False
+        # What it needs of the server (see `load`), and its `Activity.extent`.
+        self.work = route.work
+        self.extent = ""
+        # The call itself is one watch, as a blocking query is. Its open watches, by prefix.
+        self.is_watch = route.is_watch
+        self.watches: dict[str, int] | None = None
+        # What may be shown of its first key. The key itself is kept only while `tail` follows some keys.
+        self.prefix = ""
+        self.key: bytes | None = None
+        # Where its time goes: when the response began, and its listener's `ended_calls` when it opened.
+        self.answered_at = 0.0
+        self.ended_before = 0
+        # Like those of its `Link`, for its own window; and the link's sum when the response began.
+        self.starved_at = 0.0
+        self.starved = 0.0
+        self.link_starved = 0.0
         self.opened_at = now
         # Seconds from `grpc-timeout`; 0 without one.
         self.timeout = 0.0
@@ -131,7 +180,12 @@ class Stream:
         self.siblings = 0
         self.crowd = 0
         self.authority = ""
+        self.verb = b""
         self.header_names: list[bytes] = []
+        self.traceparent = b""
+        self.request_id = b""
+        # Its share of `Link.kept`, leaving out incomplete messages.
+        self.kept = 0
         self.request = Half(now)
         self.response = Half(now)
         self.http_status = 0
@@ -143,6 +197,8 @@ class Stream:
         self.message = ""
         # Plain HTTP: a dialect is shown the start of an error's body, and with this of any.
         self.wants_body = False
+        # Like `notes`, but it does not ask for the reader to be told when the call ends well.
+        self.memo: object = None
         # A dialect's private notes, and what it adds to the call's event.
         self.notes: object = None
         self.detail: dict[str, Any] | None = None
@@ -150,6 +206,21 @@ class Stream:
         self.rule: str | None = None
         # Set when the call ends, unless it ended well and nobody asked.
         self.ending: Ending | None = None
+        # Only on a connection with gaps.
+        self.doubts: Doubts | None = None
+
+    def is_late(self) -> bool:
+        return self.doubts is not None and self.doubts.joined_late
+
+    def is_inferred(self) -> bool:
+        return self.doubts is not None and self.doubts.method_inferred
+
+    def is_short(self) -> bool:
+        """Its duration says how fast the server is."""
+        return not self.long_lived and self.is_one_exchange()
+
+    def is_one_exchange(self) -> bool:
+        return self.request.messages <= 1 and self.response.messages <= 1 and not self.is_late()
 
     def add_detail(self, name: str, value: object) -> None:
         self.detail = {**(self.detail or {}), name: value}

@@ -1,5 +1,6 @@
 """Whether durations look like a timer's work. Diagnosis, `explain` and `rules from-log` all ask here."""
 
+import math
 from collections import deque
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -21,6 +22,8 @@ def tolerance(seconds: float) -> float:
 
 def is_round(seconds: float) -> bool:
     """A value that somebody might have configured. Timers fire late, hardly ever early."""
+    if not math.isfinite(seconds):
+        return False
     step = 0.5 if seconds < 2.75 else 1 if seconds < 12 else 5 if seconds < 125 else 10
     nearest = round(seconds / step) * step
     return nearest >= 1 and -0.03 <= seconds - nearest <= tolerance(seconds)
@@ -68,7 +71,7 @@ class TimerSpotter:
         timers = [
             Timer(clock, seconds, 1 + sum(abs(old.get(clock, -9) - seconds) <= tolerance(seconds) for old in earlier))
             for clock, seconds in readings.items()
-            if seconds >= SHORTEST_TIMER
+            if SHORTEST_TIMER <= seconds < math.inf
         ]
         # Among many endings some agree by chance.
         fitting = [

@@ -1,11 +1,14 @@
 """Quantities as people write them: `250ms`, `64KiB`."""
 
+import math
 import re
 from collections.abc import Callable
 from typing import Annotated, Any
 
 from msgspec import Meta
 
+# Leaves room to add a clock's offset or a call's age to a time and still print it.
+LATEST_TIME = 1e11
 _SECONDS = {"us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
 _BYTES = {"b": 1, "kb": 1000, "kib": 1 << 10, "mb": 1000**2, "mib": 1 << 20, "gb": 1000**3, "gib": 1 << 30}
 _NUMBER = r"([0-9]{1,15}(?:\.[0-9]*)?|\.[0-9]+)"
@@ -43,6 +46,8 @@ def format_duration(seconds: float) -> str:
     """Short, for people, and readable by `parse_duration`."""
     if seconds == 0:
         return "0s"
+    if not math.isfinite(seconds):
+        return "an unknown time"
     if seconds < 0.001:
         return f"{seconds * 1e6:.0f}us"
     if seconds < 0.9995:

@@ -36,6 +36,10 @@ UNIMPLEMENTED: Final = 12
 INTERNAL: Final = 13
 UNAVAILABLE: Final = 14
 UNAUTHENTICATED: Final = 16
+# Ours, and beyond any that is read from the wire: the trailers refer to a header that passed before a capture began.
+UNSEEN: Final = 1_000_000_000
+UNSEEN_STATUS: Final = "unknown"
+UNKNOWN_METHOD: Final = "unknown"
 
 HEADER_TABLE_SIZE: Final = 1
 MAX_CONCURRENT_STREAMS: Final = 3
@@ -68,6 +72,8 @@ def error_name(code: int) -> str:
 
 
 def status_name(status: int) -> str:
+    if status == UNSEEN:
+        return UNSEEN_STATUS
     return STATUS_NAMES[status if 0 <= status < len(STATUS_NAMES) else UNKNOWN]
 
 

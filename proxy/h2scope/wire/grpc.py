@@ -7,6 +7,7 @@ from urllib.parse import quote, unquote_to_bytes
 from h2scope.wire.text import wire_text
 
 PREFIX_SIZE: Final = 5
+_LARGEST_USUAL_MESSAGE: Final = 1 << 28
 _UNZIP_WINDOW: Final = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
 _UNESCAPED: Final = "".join(chr(code) for code in range(0x20, 0x7F) if code != 0x25)
 
@@ -49,3 +50,23 @@ def decode_status_text(value: bytes) -> str:
 
 def encode_status_text(text: str) -> str:
     return quote(text, safe=_UNESCAPED, errors="replace")
+
+
+def begins_message(data: bytes, at: int, length: int) -> bool:
+    """Whether a DATA frame's payload of this length, of which `data` may have only the start, begins with a prefix."""
+    end = at + length
+    if min(end, len(data)) < at + PREFIX_SIZE:
+        return False
+    while at + PREFIX_SIZE <= min(end, len(data)):
+        size = int.from_bytes(data[at + 1 : at + PREFIX_SIZE], "big")
+        if data[at] > 1 or size > _LARGEST_USUAL_MESSAGE:
+            return False
+        at += PREFIX_SIZE
+        # A protobuf message begins with a field's number, which is not 0, and its wire type. An empty one stands alone.
+        is_tag = (
+            at >= min(end, len(data)) or data[at - PREFIX_SIZE] == 1 or (data[at] >= 8 and data[at] & 7 in (0, 1, 2, 5))
+        )
+        if (size > 0 and not is_tag) or (size == 0 and at != end):
+            return False
+        at += size
+    return True

@@ -1,46 +1,24 @@
 """Header blocks (RFC 7541): decoding them, and writing ones that leave the receiver's table alone."""
 
-from collections.abc import Callable
-from typing import Any, Final, cast
+from typing import Final
 
 import hpack
 
 from h2scope.state.limits import InspectionError, LimitExceeded, Limits
 from h2scope.state.stream import Route
 from h2scope.wire import grpc
+from h2scope.wire.header_table import ENTRY_OVERHEAD, Entry, HeaderTable, entry_size
+from h2scope.wire.huffman import decode_string
 from h2scope.wire.text import wire_text
 
 # (name, value, never indexed)
 Field = tuple[bytes, bytes, bool]
 
 EMPTY_TABLE: Final = b"\x20"
+_LARGEST_UNSEEN_TABLE: Final = 65_536
 _CACHED_BLOCKS: Final = 32
 _CACHED_BLOCK_BYTES: Final = 256
 _CACHED_HEAD_BYTES: Final = 2048
-
-
-class _PortableDecoder:
-    """`hpack`, shaped like jh2's compiled decoder. That one is private, and missing on some platforms."""
-
-    def __init__(self, max_header_list_size: int) -> None:
-        self._decoder = hpack.Decoder(max_header_list_size)
-        self.max_allowed_table_size = 4096
-
-    def decode(self, block: bytes, raw: bool) -> list[Field]:
-        self._decoder.max_allowed_table_size = self.max_allowed_table_size
-        decoded: Any = self._decoder.decode(block, raw)
-        return [(bytes(field[0]), bytes(field[1]), not field.indexable) for field in decoded]
-
-
-def _fastest_decoder() -> Callable[[int], Any]:
-    try:
-        from jh2._hazmat import Decoder
-    except ImportError:
-        return _PortableDecoder
-    return cast("Callable[[int], Any]", Decoder)
-
-
-_NEW_DECODER: Final = _fastest_decoder()
 
 _PATH: Final = 1
 _METHOD: Final = 2
@@ -56,6 +34,8 @@ _VIA: Final = 11
 _ACCEPTS: Final = 12
 _LINKERD_ERROR: Final = 13
 _LENGTH: Final = 14
+_TRACEPARENT: Final = 15
+_REQUEST_ID: Final = 16
 _READ_FIELDS: Final[dict[bytes, int]] = {
     b":path": _PATH,
     b":method": _METHOD,
@@ -72,12 +52,15 @@ _READ_FIELDS: Final[dict[bytes, int]] = {
     b"content-length": _LENGTH,
     b"l5d-proxy-error": _LINKERD_ERROR,
     b"grpc-accept-encoding": _ACCEPTS,
+    b"traceparent": _TRACEPARENT,
+    b"x-request-id": _REQUEST_ID,
 }
 
 
 # For a deadline that has passed, since 0 stands for none.
 _NO_TIME_LEFT: Final = 1e-6
 _LONGEST_LABEL: Final = 256
+_LONGEST_ID: Final = 128
 _LABELS: Final[dict[bytes, str]] = {}
 
 
@@ -114,15 +97,20 @@ class Head:
         self.length = 0
         self.software = ""
         self.via = ""
+        self.traceparent = b""
+        self.request_id = b""
         # The core's look-up of `target`, kept so that a repeated block need not repeat it.
         self.route: Route | None = None
         self.method = ""
         self.path = ""
         # Likewise: the set of rules of which none applies to this request.
         self.clear_of: object = None
+        # On a connection with gaps: what was made of its fields, kept likewise; and whether unseen ones are left out.
+        self.reading: object = None
+        self.is_partial = False
         for name, value, _ in fields:
             self.names.append(name)
-            self.size += len(name) + len(value) + 32
+            self.size += len(name) + len(value) + ENTRY_OVERHEAD
             role = _READ_FIELDS.get(name)
             if role is not None:
                 self._read(role, value)
@@ -155,6 +143,10 @@ class Head:
             self.accepts = _label(value)
         elif role == _SOFTWARE:
             self.software = _label(value)
+        elif role == _TRACEPARENT:
+            self.traceparent = value[:_LONGEST_ID]
+        elif role == _REQUEST_ID:
+            self.request_id = value[:_LONGEST_ID]
         elif role == _LINKERD_ERROR:  # the only header by which that proxy gives itself away
             self.via, self.message = "linkerd", self.message or grpc.decode_status_text(value)
         else:
@@ -162,71 +154,93 @@ class Head:
 
 
 class HeaderDecoder:
-    """One direction's HPACK state. It must be shown every block, in order."""
+    """One direction's HPACK state. It must be shown every block, in order.
 
-    def __init__(self, limits: Limits, portable: bool = False) -> None:
+    A Go client changes the table with every request, for its `grpc-timeout`. A library's decoder would make all the
+    other fields anew each time, so the table is kept here, and calls share its entries.
+    """
+
+    def __init__(self, limits: Limits) -> None:
         self._most_fields = limits.header_fields
+        self._most_bytes = limits.header_bytes
+        # A peer may use a larger table before we have seen the SETTINGS that allow it, as in a capture's reordering.
         self._largest_table = limits.header_table
-        self._decoder: Any = (_PortableDecoder if portable else _NEW_DECODER)(limits.header_bytes)
+        self._table = HeaderTable()
         # Only blocks that left the table as it was; any other block empties this.
         self._cache: dict[bytes, Head] = {}
+        self._cached_bytes = 0
         self._at = 0
-        self.table_size = 4096
-        # A peer may use a larger table before we have seen the SETTINGS that allow it, as in a capture's reordering.
-        self._decoder.max_allowed_table_size = max(self._largest_table, 4096)
+        self._changed_table = False
 
     def decode(self, block: bytes) -> Head:
-        head = self._cache.get(block)
+        head = self._cache.get(block) if self._cached_bytes else None
         if head is not None:
             return head
-        changes_table = self._walk(block)
-        head = Head(self._decode(block))
-        if changes_table or len(self._cache) >= _CACHED_BLOCKS:
-            self._cache.clear()
-        if not changes_table and len(block) <= _CACHED_BLOCK_BYTES and head.size <= _CACHED_HEAD_BYTES:
+        head = Head(self._fields(block))
+        if self._cached_bytes and (self._changed_table or len(self._cache) >= _CACHED_BLOCKS):
+            self.forget_cached()
+        if not self._changed_table and len(block) <= _CACHED_BLOCK_BYTES and 0 < head.size <= _CACHED_HEAD_BYTES:
             self._cache[block] = head
+            self._cached_bytes += head.size
         return head
 
-    def _decode(self, block: bytes) -> list[Field]:
-        try:
-            fields: list[Field] = self._decoder.decode(block, True)
-        except (KeyboardInterrupt, SystemExit):
-            raise
-        except BaseException as error:  # a panic in the compiled decoder is no Exception
-            if type(error).__name__ == "OversizedHeaderListError":
-                raise LimitExceeded("header_bytes") from None
-            raise InspectionError("a header block is not valid HPACK") from None
-        return fields
+    def forget_table(self) -> None:
+        """Blocks may have passed unseen."""
+        largest = max(self._table.capacity, min(self._largest_table, _LARGEST_UNSEEN_TABLE))
+        self._table = HeaderTable(largest, is_partial=True)
+        self.forget_cached()
 
-    def _walk(self, block: bytes) -> bool:
-        """Check the block's lengths, which the compiled decoder panics on. True if it changes the table."""
-        changes_table = False
-        count = 0
+    def held_bytes(self) -> int:
+        return self._table.size + self._cached_bytes
+
+    def forget_cached(self) -> None:
+        self._cache.clear()
+        self._cached_bytes = 0
+
+    def _fields(self, block: bytes) -> list[Entry]:
+        fields: list[Entry] = []
+        count = size = 0
         self._at = 0
+        self._changed_table = False
         while self._at < len(block):
-            first = block[self._at]
             count += 1
-            if first >= 0x80:
-                self._integer(block, 0x7F)
-            elif 0x20 <= first < 0x40:
-                changes_table = True
-                self.table_size = self._integer(block, 0x1F)
-                if self.table_size > self._largest_table:
-                    raise LimitExceeded("header_table")
-            else:
-                changes_table = changes_table or first >= 0x40
-                if self._integer(block, 0x3F if first >= 0x40 else 0x0F) == 0:
-                    self._skip_string(block)
-                self._skip_string(block)
             if count > self._most_fields:
                 raise LimitExceeded("header_fields")
-        return changes_table
+            first = block[self._at]
+            if 0x20 <= first < 0x40:
+                self._resize(self._integer(block, 0x1F))
+                continue
+            entry = self._table.entry(self._integer(block, 0x7F)) if first >= 0x80 else self._literal(block, first)
+            size += entry_size(entry)
+            if size > self._most_bytes:
+                raise LimitExceeded("header_bytes")
+            fields.append(entry)
+        return fields
 
-    def _skip_string(self, block: bytes) -> None:
+    def _resize(self, capacity: int) -> None:
+        if capacity > self._largest_table:
+            raise LimitExceeded("header_table")
+        self._table.resize(capacity)
+        self._changed_table = True
+
+    def _literal(self, block: bytes, first: int) -> Entry:
+        index = self._integer(block, 0x3F if first >= 0x40 else 0x0F)
+        name: bytes = self._table.entry(index)[0] if index else self._string(block)
+        entry: Entry = (name, self._string(block), 0x10 <= first < 0x20)
+        if first >= 0x40:
+            self._table.add(entry)
+            self._changed_table = True
+        return entry
+
+    def _string(self, block: bytes) -> bytes:
+        start = self._at
         length = self._integer(block, 0x7F)
         self._at += length
         if self._at > len(block):
             raise InspectionError("a header block is cut short")
+        if block[start] < 0x80:
+            return block[self._at - length : self._at]
+        return decode_string(block, start, self._at - length, self._at)
 
     def _integer(self, block: bytes, mask: int) -> int:
         if self._at < len(block):

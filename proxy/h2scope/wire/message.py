@@ -35,6 +35,10 @@ class Message:
     def signed(self, number: int) -> int:
         return signed(self.unsigned(number))
 
+    def content(self, number: int) -> bytes:
+        start, stop = self._spans.get(number, [(0, 0)])[-1]
+        return self._data[start:stop]
+
     def texts(self, number: int) -> list[str]:
         return [wire_text(self._data[start:stop]) for start, stop in self._spans.get(number, [])]
 

@@ -14,6 +14,7 @@ from h2scope.wire.protobuf import BYTES, VARINT, Fields, bytes_field, signed, va
 Scalar = Literal["int", "uint", "id", "signed_id", "bool", "bytes", "key"]
 # A message can hold one of its own kind.
 _DEEPEST = 16
+_FIELDS_WEIGHED = 32
 _HEX_ID = re.compile(r"[0-9a-f]{16}|[0-9]*[a-f][0-9a-f]*")
 
 
@@ -58,6 +59,23 @@ class Shape:
     def keys(self, message: bytes) -> list[bytes]:
         return list(self._keys(Fields(message), _DEEPEST))
 
+    def accounts_for(self, message: bytes, is_whole: bool) -> int | None:
+        """How many fields of this message, at any depth, it explains. None if the message is not of this kind."""
+        return self._accounts_for(Fields(message), is_whole, _DEEPEST)
+
+    def only_key(self, start: bytes) -> bytes | None:
+        """The key of a message that can have no other, such as a Put, if `start` has all of it."""
+        holders = [
+            field
+            for field in self.fields.values()
+            if field.kind == "key" or (isinstance(field.kind, Shape) and field.kind.has_keys())
+        ]
+        cursor = Fields(start)
+        while len(holders) == 1 and holders[0].kind == "key" and not holders[0].repeated and cursor.next():
+            if cursor.number == holders[0].number and cursor.kind == BYTES and cursor.intact:
+                return cursor.content()
+        return None
+
     def values(self, message: bytes, path: str) -> list[object]:
         """Several under a repeated field, and the field's default if it is absent."""
         return _values(Fields(message), self._resolve(path))
@@ -90,6 +108,25 @@ class Shape:
             inner = {field.kind for field in shape.fields.values() if isinstance(field.kind, Shape)}
             shapes += inner.difference(shapes)
         return shapes
+
+    def _accounts_for(self, cursor: Fields, is_whole: bool, depth: int) -> int | None:
+        fields = {field.number: field for field in self.fields.values()}
+        met: list[int] = []
+        count = 0
+        while len(met) < _FIELDS_WEIGHED and cursor.next():
+            field = fields.get(cursor.number)
+            if field is None or cursor.kind != field.wire_kind or (cursor.number in met and not field.repeated):
+                return None
+            met.append(cursor.number)
+            inner: int | None = 0
+            if isinstance(field.kind, Shape):
+                inner = field.kind._accounts_for(cursor.nested(), cursor.intact, depth - 1) if depth else 0
+            elif field.kind == "bool" or isinstance(field.kind, tuple):
+                inner = 0 if cursor.value < (2 if field.kind == "bool" else len(field.kind)) else None
+            if inner is None:
+                return None
+            count += 1 + inner
+        return count if cursor.intact or not is_whole else None
 
     def _keys(self, cursor: Fields, depth: int) -> Iterator[bytes]:
         kinds = {field.number: field.kind for field in self.fields.values()}

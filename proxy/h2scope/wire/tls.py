@@ -1,13 +1,13 @@
 """The parts of TLS that travel in clear: hellos, alerts, and before TLS 1.3 the certificates."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from h2scope.wire.text import wire_text
 
-CHANGE_CIPHER_SPEC, ALERT, HANDSHAKE = 20, 21, 22
-_CLIENT_HELLO, _SERVER_HELLO, CERTIFICATE = 1, 2, 11
-_SERVER_NAME, _ALPN, _SUPPORTED_VERSIONS = 0, 16, 43
+CHANGE_CIPHER_SPEC, ALERT, HANDSHAKE, APPLICATION_DATA = 20, 21, 22, 23
+_CLIENT_HELLO, _SERVER_HELLO, _ENCRYPTED_EXTENSIONS, CERTIFICATE = 1, 2, 8, 11
+_SERVER_NAME, _ALPN, _ENCRYPT_THEN_MAC, _EARLY_DATA, _SUPPORTED_VERSIONS = 0, 16, 22, 42, 43
 _LONGEST_HANDSHAKE = 128 * 1024
 _VERSIONS = {0x0301: "TLSv1", 0x0302: "TLSv1.1", 0x0303: "TLSv1.2", 0x0304: "TLSv1.3"}
 
@@ -27,6 +27,8 @@ class ClientHello:
     alpn: list[str]
     # Without the extension that lists them, only the newest that it speaks.
     versions: list[str]
+    random: bytes = field(default=b"", compare=False)
+    offers_early_data: bool = False
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,16 @@ class ServerHello:
     version: str
     # TLS 1.3 encrypts the server's choice, so there None says nothing.
     alpn: str | None
+    random: bytes = field(default=b"", compare=False)
+    suite: int = field(default=0, compare=False)
+    compresses: bool = False
+    encrypts_then_macs: bool = False
+
+
+@dataclass(frozen=True)
+class EncryptedExtensions:
+    alpn: str | None
+    accepts_early_data: bool
 
 
 @dataclass(frozen=True)
@@ -46,7 +58,7 @@ class Alert:
     value: int
 
 
-Message = ClientHello | ServerHello | PeerCertificate | Alert
+Message = ClientHello | ServerHello | EncryptedExtensions | PeerCertificate | Alert
 
 
 def alert_name(value: int) -> str:
@@ -66,13 +78,35 @@ def alert_in_reason(reason: str) -> int | None:
     return next((value for value, name in ALERT_NAMES.items() if reason.lower().endswith("_" + name)), None)
 
 
+class HandshakeReader:
+    """Joins one direction's handshake messages, which can begin and end anywhere in a record."""
+
+    def __init__(self) -> None:
+        self.held = b""
+
+    @property
+    def is_overlong(self) -> bool:
+        return len(self.held) > _LONGEST_HANDSHAKE
+
+    def feed(self, body: bytes) -> list[Message]:
+        messages: list[Message] = []
+        if self.is_overlong:
+            return messages
+        self.held += body
+        while len(self.held) >= (end := 4 + int.from_bytes(self.held[1:4], "big")):
+            if message := _parse_handshake(self.held[0], self.held[4:end]):
+                messages.append(message)
+            self.held = self.held[end:]
+        return messages
+
+
 class RecordReader:
     """Reads one direction until it is encrypted or makes no sense; then it is `finished`."""
 
     def __init__(self) -> None:
         self.finished = False
         self._records = b""
-        self._handshake = b""
+        self._handshake = HandshakeReader()
         self._changed_cipher = False
 
     def feed(self, data: bytes) -> list[Message]:
@@ -101,14 +135,10 @@ class RecordReader:
                 messages.append(Alert(body[1]))
             self.finished = len(body) != 2 or body[0] != 1
         elif not self._changed_cipher:
-            self._handshake += body
-            while len(self._handshake) >= (end := 4 + int.from_bytes(self._handshake[1:4], "big")):
-                if message := _parse_handshake(self._handshake[0], self._handshake[4:end]):
-                    messages.append(message)
-                self._handshake = self._handshake[end:]
-            self.finished = len(self._handshake) > _LONGEST_HANDSHAKE
+            messages += self._handshake.feed(body)
+            self.finished = self._handshake.is_overlong
         if self.finished:
-            self._handshake = b""
+            self._handshake.held = b""
 
 
 class _Cursor:
@@ -146,30 +176,40 @@ def _parse_handshake(kind: int, body: bytes) -> Message | None:
     if kind == CERTIFICATE:
         der = first_certificate(body)
         return PeerCertificate(der) if der else None
+    if kind == _ENCRYPTED_EXTENSIONS:
+        extensions = _extensions(cursor)
+        return EncryptedExtensions(next(iter(_alpn(extensions)), None), _EARLY_DATA in extensions)
     if kind not in (_CLIENT_HELLO, _SERVER_HELLO):
         return None
-    version = cursor.number(2)
-    cursor.take(32)  # random
+    version, random = cursor.number(2), cursor.take(32)
     cursor.vector(1)  # session id
     if kind == _CLIENT_HELLO:
         cursor.vector(2)  # cipher suites
         cursor.vector(1)  # compression methods
-    else:
-        cursor.take(3)
+        extensions = _extensions(cursor)
+        name = wire_text(_Cursor(extensions.get(_SERVER_NAME, b"")[3:]).vector(2), 255) or None
+        listed = _Cursor(extensions.get(_SUPPORTED_VERSIONS, b"")[1:])
+        offered = {listed.number(2) for _ in range(16)} & _VERSIONS.keys() or {version}
+        versions = [_VERSIONS[number] for number in sorted(offered) if number in _VERSIONS]
+        return ClientHello(name, _alpn(extensions), versions, random, _EARLY_DATA in extensions)
+    suite, compresses, extensions = cursor.number(2), bool(cursor.number(1)), _extensions(cursor)
+    version = _Cursor(extensions.get(_SUPPORTED_VERSIONS, b"")).number(2) or version
+    named, alpn = _VERSIONS.get(version, f"0x{version:04x}"), next(iter(_alpn(extensions)), None)
+    return ServerHello(named, alpn, random, suite, compresses, _ENCRYPT_THEN_MAC in extensions)
+
+
+def _extensions(cursor: _Cursor) -> dict[int, bytes]:
     extensions: dict[int, bytes] = {}
     listed = _Cursor(cursor.vector(2))
     while listed:
         extension = listed.number(2)
         extensions[extension] = listed.vector(2)
+    return extensions
 
+
+def _alpn(extensions: dict[int, bytes]) -> list[str]:
     alpn: list[str] = []
     protocols = _Cursor(extensions.get(_ALPN, b"")[2:])
     while protocols and len(alpn) < 32:
         alpn.append(wire_text(protocols.vector(1)))
-    if kind == _CLIENT_HELLO:
-        name = wire_text(_Cursor(extensions.get(_SERVER_NAME, b"")[3:]).vector(2), 255) or None
-        listed = _Cursor(extensions.get(_SUPPORTED_VERSIONS, b"")[1:])
-        offered = {listed.number(2) for _ in range(16)} & _VERSIONS.keys() or {version}
-        return ClientHello(name, alpn, [_VERSIONS[number] for number in sorted(offered) if number in _VERSIONS])
-    version = _Cursor(extensions.get(_SUPPORTED_VERSIONS, b"")).number(2) or version
-    return ServerHello(_VERSIONS.get(version, f"0x{version:04x}"), alpn[0] if alpn else None)
+    return alpn

@@ -45,7 +45,7 @@ spec:
           resources:
             requests: {cpu: 100m, memory: 96Mi}
             # One thread does the work. With less than a whole CPU, throttling would pause lease renewals.
-            limits: {cpu: "1", memory: 512Mi}
+            limits: {cpu: "1", memory: 1Gi}
           securityContext:
             runAsNonRoot: true
             runAsUser: 65532

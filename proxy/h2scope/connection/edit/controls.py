@@ -33,6 +33,10 @@ class Controls:
         self._timers: list[tuple[float, int, Pause | None, Callable[[], None]]] = []
         self._timer_order = count()
 
+    def is_open(self, stream_id: int) -> bool:
+        """Whether a fault can still reach the call. Its ending may be on the way to the client."""
+        return stream_id in self.link.streams and not (self.editor and self.editor.down.receipts.has_ended(stream_id))
+
     def run(self, steps: list[Step]) -> None:
         """Outside any lane: the steps up to the first pause now, and the rest after it."""
         for index, step in enumerate(steps):

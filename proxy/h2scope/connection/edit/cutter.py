@@ -29,5 +29,9 @@ class MessageCutter:
             runs.append((payload[start:at], first, self._between()))
         return runs or [(b"", False, False)]
 
+    def to_boundary(self) -> int:
+        """How many bytes complete the message under way, or its prefix. Between messages, none."""
+        return self._left or (grpc.PREFIX_SIZE - len(self._prefix) if self._prefix else 0)
+
     def _between(self) -> bool:
         return not self._left and not self._prefix

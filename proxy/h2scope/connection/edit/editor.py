@@ -1,13 +1,14 @@
 """Takes every frame of an HTTP/2 connection that a rule may touch, and routes it through the two `Outbound`s.
 
-Until a fault fires, each frame leaves as the bytes it came as.
+Until a fault fires, each frame leaves as the bytes it came as, and in its turn.
 """
 
 from collections.abc import Callable
 from typing import Protocol
 
 from h2scope.connection.calls import Calls
-from h2scope.connection.edit.items import ITEM_OVERHEAD, Block, Data, Step
+from h2scope.connection.edit.holds import NEVER
+from h2scope.connection.edit.items import Block, Data, Step
 from h2scope.connection.edit.lane import Lane
 from h2scope.connection.edit.message_stage import MessageStage
 from h2scope.connection.edit.outbound import Outbound
@@ -17,6 +18,9 @@ from h2scope.state.link import Link
 from h2scope.state.stream import Stream
 from h2scope.wire import codes, frames
 from h2scope.wire.headers import Head
+
+# How long a message that a rule has yet to judge may hold things up, before the connection is edited to let them go on.
+_READING_PATIENCE = 0.25
 
 
 class Moments(Protocol):
@@ -51,24 +55,29 @@ class Editor:
         # What to do once the current read is over.
         self.afterwards: list[Callable[[], None]] = []
         self.pings_sent = 0
+        self.held_bytes = 0
         self._moments = moments
         self._most_held = most_held
-        self._in_frame = False
 
     def toward(self, side: Side) -> Outbound:
         return self.down if side == "client" else self.up
 
     def begin_editing(self) -> None:
-        self.edited = self.up.minds_windows = self.down.minds_windows = True
+        self.edited = True
+        self.up.begin_editing()
+        self.down.begin_editing()
 
     def transparent(self) -> bool:
         """Whether the editor could be taken away without either side noticing."""
-        return not (self.edited or self._in_frame) and not any(
-            out.owed or out.waiting or out.active or out.tableless for out in (self.up, self.down)
-        )
+        return not (self.edited or self.up.waiting or self.down.waiting)
+
+    def idle(self) -> bool:
+        """Whether it could be taken away without `calls` missing a frame, too."""
+        return self.transparent() and not (self.up.active or self.down.active)
 
     def request(self, stream: Stream, raw: bytes, head: Head, ends: bool) -> None:
         forwarded = False
+        self.up.keep_place(raw)
         head, raw = self._without_length(stream, "request_message", head, raw)
 
         def forward() -> None:
@@ -78,7 +87,6 @@ class Editor:
                 self.last_forwarded = stream.id
                 self.up.send_block(stream.id, Block(head, ends, raw or None))
 
-        self._in_frame = True
         if self.drain_limit is not None and stream.id > self.drain_limit:
             self.up.mute(stream.id)
         else:
@@ -87,7 +95,6 @@ class Editor:
             self.up.stop_using_table()
         if stream.id in self.link.streams:
             self.calls.refuse_if_draining(stream, self._moments.now)
-        self._in_frame = False
 
     def request_passed(self, stream: Stream) -> None:
         """Its HEADERS had begun to pass before the editor came."""
@@ -97,7 +104,7 @@ class Editor:
         self, from_client: bool, stream_id: int, stream: Stream | None, raw: bytes, head: Head, ends: bool
     ) -> None:
         out = self._from(from_client)
-        self._in_frame = True
+        out.keep_place(raw)
         if self._swallowed(out, stream_id, stream, ends):
             out.stop_using_table()
         elif (lane := self._lane_for(out, stream)) is None:
@@ -118,14 +125,13 @@ class Editor:
                 head, raw = self._without_length(lane.stream, "response_message", head, raw)
             out.enqueue(lane, Block(head, ends, raw or None))
             out.pump(lane)
-        self._in_frame = False
 
     def data(
         self, from_client: bool, stream_id: int, stream: Stream | None, raw: bytes, payload: bytes, ends: bool
     ) -> None:
         out = self._from(from_client)
         size = len(raw) - frames.HEADER_SIZE
-        self._in_frame = True
+        out.keep_place(raw)
         if self._swallowed(out, stream_id, stream, ends):
             out.owed += size
         elif (lane := self._lane_for(out, stream)) is not None:
@@ -141,13 +147,13 @@ class Editor:
             out.write(raw)
             self.calls.charge(stream, from_client, size, self._moments.now)
             if stream is not None and ends:
-                self.calls.end_half(stream, from_client, self._moments.now, None)
+                out.receipts.end(stream, None)
         else:
             out.owed += size  # the stream is over, and its late DATA is not worth window that others wait for
-        self._in_frame = False
 
     def reset(self, from_client: bool, stream_id: int, raw: bytes, code: int) -> None:
         out, back = self._from(from_client), self._from(not from_client)
+        out.keep_place(raw)
         side = out.sender.side
         lane = out.lanes.get(stream_id)
         behind_data = lane is not None and not from_client and bool(lane.queue)
@@ -159,7 +165,7 @@ class Editor:
             if reaches_receiver:
                 out.write(raw)
             out.forget(stream_id)
-            self.calls.reset(stream_id, side, code, self._moments.now, None)
+            out.receipts.reset(stream_id, side, code, None)
 
         if self.edited:
             back.mute(stream_id)
@@ -174,7 +180,7 @@ class Editor:
     def window_update(self, from_client: bool, stream_id: int, raw: bytes, increment: int) -> None:
         back = self._from(not from_client)
         account: Lane | Outbound | None = back.lanes.get(stream_id) if stream_id else back
-        if account is None or (not self.edited and account.owed >= 0 and not back.holding()):
+        if account is None or not self.edited:
             self.other(from_client, stream_id, raw)
             return
         # `settle` grants what is left once held DATA and debts have had their share.
@@ -196,6 +202,18 @@ class Editor:
             out.write(raw)
             out.table_reset_due |= out.tableless and codes.HEADER_TABLE_SIZE in values
 
+    def answers_client_ping(self, payload: bytes) -> bool:
+        """Answer a PING that the upstream would hold against the client only because of a fault.
+
+        A gRPC server allows a PING after each DATA that it has sent, and clients send one then to measure bandwidth.
+        It also allows none while it has no call open. A fault can make the client see both differently.
+        """
+        provoked, self.down.sent_out_of_turn = self.down.sent_out_of_turn, False
+        if not self.edited or self.up.is_silent() or not (provoked or self._holds_every_call()):
+            return False
+        self.down.inject(frames.frame(frames.PING, frames.ACK, 0, payload))
+        return True
+
     def ping_answer(self, from_client: bool, raw: bytes, payload: bytes) -> bool:
         """True if it answers an injected PING."""
         back = self._from(not from_client)
@@ -208,6 +226,7 @@ class Editor:
 
     def goaway(self, from_client: bool, raw: bytes, last_stream: int) -> None:
         out = self._from(from_client)
+        out.keep_place(raw)
 
         def forward() -> None:
             # Some clients close the connection on a last stream id that rises.
@@ -244,38 +263,43 @@ class Editor:
 
     def settle(self) -> float:
         """After each read or wake-up: send what can go, and grant the window that is due. Returns the next deadline."""
-        self._in_frame = True
         for out in (self.up, self.down):
             out.pump_all()
-        held = 0
+        patient_until = min(self.up.blocked_since(), self.down.blocked_since()) + _READING_PATIENCE
+        if self._moments.now >= patient_until:
+            self.begin_editing()
+            patient_until = NEVER
         for out, back in ((self.up, self.down), (self.down, self.up)):
-            held += (len(out.waiting) + len(out.pings) + len(out.sender.unacknowledged)) * ITEM_OVERHEAD
-            grants = [(0, out.repay(None))]
+            grants = [(0, out.repay(None))] if self.edited else []
             for stream_id, lane in list(out.active.items()):
-                held += lane.weight + lane.gathered_bytes()
-                if not lane.sender_done and stream_id not in back.muted:
+                if self.edited and not lane.sender_done and stream_id not in back.muted:
                     grants.append((stream_id, out.repay(lane)))
-                if not lane.queue and not lane.gathered_bytes() and (lane.owed == 0 or self.edited):
+                if not lane.held_memory() and (lane.owed == 0 or self.edited):
                     del out.active[stream_id]
             if out.sender.closed is None and any(amount for _, amount in grants):
-                self.begin_editing()
                 back.write(b"".join(frames.window_update(stream_id, amount) for stream_id, amount in grants if amount))
-        if held > self._most_held:
+        self.held_bytes = self.up.weight() + self.down.weight()
+        if self.held_bytes > self._most_held:
             raise LimitExceeded("held_bytes")
-        self._in_frame = False
         while self.afterwards:
             self.afterwards.pop(0)()
-        return min(self.up.deadline, self.down.deadline)
+        return min(self.up.deadline, self.down.deadline, patient_until)
 
     def dispose(self) -> None:
         self.afterwards = []
-        for out in (self.up, self.down):
-            out.waiting, out.pings = [], {}
-            for stream_id in list(out.lanes):
-                out.forget(stream_id)
+        self.up.dispose()
+        self.down.dispose()
 
     def _from(self, from_client: bool) -> Outbound:
         return self.up if from_client else self.down
+
+    def _holds_every_call(self) -> bool:
+        """Whether the client has calls open, and the upstream has finished or never seen them all."""
+        lanes = self.down.lanes
+        return bool(self.link.streams) and all(
+            stream_id in self.up.muted or (stream_id in lanes and lanes[stream_id].sender_done)
+            for stream_id in self.link.streams
+        )
 
     def _swallowed(self, out: Outbound, stream_id: int, stream: Stream | None, ends: bool) -> bool:
         if stream_id not in out.muted:
@@ -291,7 +315,8 @@ class Editor:
         if stream.id in out.lanes:
             return out.lane(stream)
         half = stream.request if out.from_client else stream.response
-        return None if half.ended or not self.calls.is_live(stream.id) else out.lane(stream)
+        ended = half.ended or out.receipts.has_ended(stream.id)
+        return None if ended or not self.down.receipts.is_live(stream) else out.lane(stream)
 
     def _flush(self, out: Outbound, stream_id: int) -> None:
         """Let go of a lane on which nothing fired, passing on what was being read."""
@@ -305,5 +330,6 @@ class Editor:
         """A declared length would be wrong if a rule later changed a message."""
         if b"content-length" not in head.names or not self._moments.may_edit(stream, moment):
             return head, raw
+        self.begin_editing()
         stripped = Head([field for field in head.fields if field[0] != b"content-length"])
         return stripped, b""

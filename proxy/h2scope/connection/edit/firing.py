@@ -85,7 +85,7 @@ class Firing:
             fault.apply(self._hit(self.stream, until, whole_connection=True))
             return
         for stream in [self.stream] if self.stream else self.streams:
-            if stream.id in link.streams:
+            if self.controls.is_open(stream.id):
                 fault.apply(self._hit(stream, until))
 
     def _hit(self, stream: Stream | None, until: float, whole_connection: bool = False) -> Hit:

@@ -14,10 +14,11 @@ from h2scope.connection.edit.message_stage import Fate
 from h2scope.connection.edit.shaper import Cut, Latency
 from h2scope.events import Side
 from h2scope.rules.armed import ArmedRule
+from h2scope.rules.faults.base import Sieve
 from h2scope.rules.forms import Directions
 from h2scope.state.observations import SentGoaway
 from h2scope.state.stream import Stream
-from h2scope.wire import codes, frames
+from h2scope.wire import codes, frames, grpc
 from h2scope.wire.headers import Field, Head
 from h2scope.wire.text import wire_text
 
@@ -39,16 +40,18 @@ class Hit:
     def __post_init__(self) -> None:
         self.moment, self.may_have_run = self.armed.moment, self.armed.rule.may_have_run
         self.stream_id = self.stream.id if self.stream else 0
+        self.message = self.fate.message
         # Kept, since what it leaves for later can outlast the connection's editor.
         self._own_editor = self.controls.editor
 
     def reset(self, code: int, to: Side) -> None:
         self._send_reset(self._stream, code, to, tidying=False)
-        self._editor.calls.reset(self.stream_id, "proxy", code, self.controls.clock(), self.armed.name)
+        if to == "upstream":
+            code = codes.CANCEL
+            self._send_reset(self._stream, code, "client", tidying=True)
+        self._editor.down.receipts.reset(self.stream_id, "proxy", code, self.armed.name)
         if to == "client":
             self._cancel_upstream(self._stream)
-        else:
-            self._send_reset(self._stream, codes.CANCEL, "client", tidying=True)
 
     def finish(self, trailers: list[Field]) -> None:
         """End the response once the message under way is whole; without trailers if there are none."""
@@ -84,6 +87,13 @@ class Hit:
     def rewrite(self) -> None:
         self.fate.rewritten = True
 
+    def replace(self, *messages: bytes) -> None:
+        self.fate.replacement = b"".join(map(grpc.message, messages))
+        self.fate.keep = len(self.fate.replacement)
+
+    def sift(self, sieve: Sieve) -> None:
+        self.fate.sieve = sieve
+
     def ping(self, to: Side, then: Callable[[], None] | None = None) -> None:
         self._editor.pings_sent += 1
         out, payload = self._editor.toward(to), b"h2s" + self._editor.pings_sent.to_bytes(5, "big")
@@ -112,7 +122,7 @@ class Hit:
 
     def refuse_if_withheld(self) -> None:
         """Later calls may have been passed on meanwhile, and then no last stream id can refuse this one."""
-        if self.stream_id in self._editor.up.muted and self.stream_id in self.controls.link.streams:
+        if self.stream_id in self._editor.up.muted and self.controls.is_open(self.stream_id):
             self.reset(codes.REFUSED_STREAM, "client")
 
     def last_forwarded(self, still_open: bool = False) -> int:
@@ -156,7 +166,7 @@ class Hit:
         """`at_once`: the rule chose this place in the response, so nothing waits for a message to end."""
         down, stream, rule = self._editor.down, self._stream, self.armed.name
         lane = down.lane(stream)
-        if lane.mid_message() and not at_once:
+        if lane.rest_of_message() and not at_once:
             lane.after_message = partial(self._answer, head, body, trailers, True)
             return
         self._cancel_upstream(stream)
@@ -164,7 +174,7 @@ class Hit:
         down.stop_using_table()
         lane = down.lane(stream)
         lane.sender_done = True
-        if stream.response.started:
+        if down.receipts.has_begun(stream):
             head, body = [], b""
         items: list[Item] = [Block(Head(head + trailers), bool(trailers), None, rule)] if head or trailers else []
         items += [] if trailers else [Data(body, True, None, rule)]
@@ -179,9 +189,9 @@ class Hit:
 
     def _stop_the_request(self) -> None:
         """As a real server does, tell a client that is still sending that it can stop."""
-        if self._editor.calls.is_live(self.stream_id):
+        if self._editor.down.receipts.is_live(self._stream):
             self._send_reset(self._stream, codes.NO_ERROR, "client", tidying=True)
-            self._editor.calls.reset(self.stream_id, "proxy", codes.NO_ERROR, self.controls.clock(), self.armed.name)
+            self._editor.down.receipts.reset(self.stream_id, "proxy", codes.NO_ERROR, self.armed.name)
 
     def _send_goaway(self, to: Side, code: int, debug: bytes, last_stream: int) -> int:
         editor, now = self._editor, self.controls.clock()
@@ -202,7 +212,7 @@ class Hit:
         if not closed_there and stream.id <= editor.last_forwarded:
             self._send_reset(stream, codes.CANCEL, "upstream", tidying=True)
         editor.up.mute(stream.id)
-        if not editor.calls.is_live(stream.id):
+        if not editor.down.receipts.is_live(stream):
             editor.down.mute(stream.id)
 
     def _send_reset(self, stream: Stream, code: int, to: Side, tidying: bool) -> None:

@@ -13,14 +13,14 @@ from h2scope.connection.edit.lane import Lane
 from h2scope.connection.edit.message_rules import MessageRules
 from h2scope.connection.edit.message_stage import MessageStage
 from h2scope.connection.edit.outbound import Outbound
-from h2scope.connection.edit.plans import Plan, Planner, can_act
+from h2scope.connection.edit.plans import Plan, Planner, can_fire
 from h2scope.connection.gate import Gate
 from h2scope.connection.http1 import Http1Session
 from h2scope.connection.scanner import FrameScanner
 from h2scope.events import Side
 from h2scope.rules.armed import ArmedRule, Counter
 from h2scope.rules.book import RuleBook
-from h2scope.rules.faults.base import MESSAGE_MOMENTS, BaseFault
+from h2scope.rules.faults.base import MESSAGE_MOMENTS, MOMENTS, BaseFault
 from h2scope.state.link import Link
 from h2scope.state.scope import Scope
 from h2scope.state.stream import Stream
@@ -79,10 +79,13 @@ class Injector:
         self._controls.note_prepended()
         if self._connecting:
             self._connect()
+        self._watch_shaped_responses()
 
     def plan(self, stream: Stream, head: Head) -> None:
         """A stream has opened, and its head has not been passed on yet."""
         had_editor = self.editor is not None
+        if self._book.awaiting_traffic:
+            self._book.saw_traffic(self.now)
         if self._generation != self._book.generation:
             self._refresh(but=stream)
         if rules := self._planner.for_request(stream.path, head):
@@ -95,6 +98,8 @@ class Injector:
     def advance(self, now: float) -> None:
         """After each read, at the deadline, and when the rules change."""
         self.now = now
+        if self._connecting and self._book.awaiting_traffic:
+            self._book.saw_traffic(now)
         changed = self._timers_generation != self._book.generation
         controls = self._controls
         if not (changed or self._connecting or self.editor or controls.has_acted or now >= self._check_at):
@@ -108,13 +113,15 @@ class Injector:
         if now >= self._check_at:
             self._check_clocks()
         controls.run_timers(changed)
-        deadline = self._settle_editor()
+        self._watch_shaped_responses()
+        deadline = NEVER if self.editor is None else self.editor.settle()
         for gate in self._gates.values():
             gate.advance(now)
             if gate.shaper is not None:
                 deadline = min(deadline, gate.shaper.deadline)
                 if gate.shaper.cut is not None and gate.shaper.cut.bytes_left == 0:
                     controls.close(gate.shaper.cut.how)
+        self._close_if_drained()
         if self._connecting and self._link.client.bytes:
             deadline = min(deadline, self._link.client.first_byte_at + _OPENING_PATIENCE)
         self.deadline = min(deadline, self._check_at, controls.next_timer())
@@ -167,9 +174,9 @@ class Injector:
 
     def message_stage(self, lane: Lane) -> MessageStage | None:
         rules = MessageRules(self._controls, self._planner, lane, self._fire)
-        if not lane.stream.grpc or not rules.candidates():
+        if not lane.stream.grpc or not (rules.candidates() or rules.awaiting_request()):
             return None
-        return MessageStage(lane.sender_position(), self._scope.limits.message_bytes, rules.must_read, rules.judge)
+        return MessageStage(lane.sender_position(), self._scope.limits.message_bytes, rules)
 
     def at_client_goaway(self, forward: Callable[[], None]) -> None:
         firing = self._fire_on_connection(self._planner.at("client_goaway"))
@@ -181,8 +188,8 @@ class Injector:
         self._controls.run(steps if firing.fate.keep == 0 else [*steps, Step(action=forward)])
 
     def may_edit(self, stream: Stream, moment: str) -> bool:
-        rules = [armed for armed in self._planner.candidates(stream, moment) if not armed.exhausted()]
-        return any(fault.subject == "message" and not armed.rule.dry_run for armed in rules for fault in armed.rule.do)
+        rules = filter(can_fire, self._planner.candidates(stream, moment))
+        return stream.grpc and any(fault.subject == "message" for armed in rules for fault in armed.rule.do)
 
     def _at_http1_moment(self, moment: str, stream: Stream) -> None:
         firing = self._fire_on(stream, moment, "upstream" if moment == "request" else "client")
@@ -211,9 +218,9 @@ class Injector:
     def _adopt(self, stream: Stream, rules: Sequence[ArmedRule]) -> None:
         self._planner.adopt(stream, rules)
         for armed in rules:
-            if armed.moment in _FRAME_MOMENTS:
+            if armed.moment in _FRAME_MOMENTS or armed.matcher.reads_request:
                 self._need_editor()
-            elif armed.moment != "now":
+            if armed.moment not in _FRAME_MOMENTS and armed.moment != "now":
                 self._check_at = min(self._check_at, stream.opened_at + armed.rule.at.seconds)
 
     def _need_editor(self) -> None:
@@ -229,20 +236,21 @@ class Injector:
         self.editor = editor
         self._controls.editor = editor
 
-    def _settle_editor(self) -> float:
+    def _watch_shaped_responses(self) -> None:
+        """Only an editor can tell which frames have left a gate that holds bytes back."""
+        if self._gates["client"].shaper is not None:
+            self._need_editor()
+
+    def _close_if_drained(self) -> None:
         editor = self.editor
-        if editor is None:
-            return NEVER
-        deadline = editor.settle()
-        if editor.close_when_drained and not self._link.streams and not self.holds("client"):
+        if editor is not None and editor.close_when_drained and not self._link.streams and not self.holds("client"):
             editor.close_when_drained = False
             self._controls.close("fin")
-        return deadline
 
     def _leaves_no_trace(self) -> bool:
         if any(gate.shaper is not None for gate in self._gates.values()):
             return False
-        return self.editor is None or self.editor.transparent()
+        return self.editor is None or self.editor.idle()
 
     def _connect_when_ready(self) -> None:
         client = self._link.client
@@ -268,8 +276,8 @@ class Injector:
         for armed in self._planner.timed:
             if not armed.is_live(now):
                 continue
-            whole = armed.moment.startswith("connection") or self._planner.takes_connection_as_stream(armed)
-            due = whole and self._due(armed, self._had_chance, link.opened_at, self._active_at())
+            whole = MOMENTS[armed.moment] == "connection" or self._planner.takes_connection_as_stream(armed)
+            due = whole and self._due(armed, self._had_chance, link.opened_at, self._active_at(armed))
             if due and (firing := self._fire_on_connection([armed])):
                 firing.start()
         hit: set[ArmedRule] = set()
@@ -287,18 +295,19 @@ class Injector:
             if armed.moment in _CLOCK_MOMENTS
             and armed.is_live(self.now)
             and self._due(armed, plan.had_chance, stream.opened_at, active_at)
-            and can_act(armed, stream)
+            and plan.admits(armed, stream)
         ]
         for moment in _CLOCK_MOMENTS:
             candidates = [armed for armed in due if armed.moment == moment and armed not in hit]
-            if stream.id in self._link.streams and (firing := self._fire(candidates, stream)):
+            if self._controls.is_open(stream.id) and (firing := self._fire(candidates, stream)):
                 if all(fault.subject == "connection" and not fault.narrows for fault in firing.armed.rule.do):
                     hit.add(firing.armed)
                 firing.start()
 
-    def _active_at(self) -> float:
+    def _active_at(self, armed: ArmedRule) -> float:
         link = self._link
-        return link.last_call_at if link.inspection == "full" else self.now - link.silence(self.now)
+        counts_calls = link.inspection == "full" and armed.moment != "socket_idle"
+        return link.last_call_at if counts_calls else self.now - link.silence(self.now)
 
     def _due(self, armed: ArmedRule, had_chance: dict[ArmedRule, float], opened_at: float, active_at: float) -> bool:
         """Each rule gets one chance on a subject, and an idle rule one for each silence."""

@@ -7,11 +7,13 @@ from h2scope.connection.edit.cutter import MessageCutter
 from h2scope.connection.edit.holds import Holds
 from h2scope.connection.edit.items import ITEM_OVERHEAD, Block, Data, Item
 from h2scope.connection.edit.message_stage import MessageStage
+from h2scope.connection.edit.receipts import Receipts
 from h2scope.state.stream import Stream
 
 
 class Lane:
-    def __init__(self, stream: Stream, from_client: bool) -> None:
+    def __init__(self, stream: Stream, from_client: bool, receipts: Receipts) -> None:
+        self._receipts = receipts
         self.stream = stream
         self.from_client = from_client
         self.half = stream.request if from_client else stream.response
@@ -24,7 +26,7 @@ class Lane:
         # Window that the sender has a right to and has not been given; negative when it has been given too much.
         self.owed = 0
         # What the sender has sent, as opposed to what the receiver has got.
-        self.sender_started = self.half.started
+        self.sender_started = receipts.has_begun(stream)
         self.sender_done = self.half.ended
         self.encoding = self.half.encoding
         # An ending waits in the queue, so what arrives behind it is never passed on.
@@ -54,16 +56,20 @@ class Lane:
     def gathered_bytes(self) -> int:
         return self.stage.held_bytes if self.stage else 0
 
+    def held_memory(self) -> int:
+        return self.weight + (self.stage.held_bytes + self.stage.copied_bytes if self.stage else 0)
+
     def sender_position(self) -> MessageCutter:
         """Where the sender is in its messages: where the receiver is, and then all that is queued."""
-        cutter = MessageCutter(self.half)
+        cutter = self._receipts.position(self.stream)
         for item in self.queue:
             if isinstance(item, Data):
                 cutter.cut(item.payload)
         return cutter
 
-    def mid_message(self) -> bool:
-        return self.half.message_left > 0 or self.half.partial is not None
+    def rest_of_message(self) -> int:
+        """Of the message that is partly written, or of its prefix."""
+        return self._receipts.position(self.stream).to_boundary()
 
     def _weigh(self, item: Item, sign: int) -> None:
         size = len(item.payload) if isinstance(item, Data) else 0

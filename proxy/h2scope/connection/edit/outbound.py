@@ -13,15 +13,17 @@ from collections.abc import Callable
 
 from h2scope.connection.calls import Calls
 from h2scope.connection.edit.holds import NEVER, Pieces
-from h2scope.connection.edit.items import Block, Data, Item, Step
+from h2scope.connection.edit.items import ITEM_OVERHEAD, Block, Data, Item, Step
 from h2scope.connection.edit.lane import Lane
+from h2scope.connection.edit.order import Order
+from h2scope.connection.edit.receipts import Receipts
 from h2scope.connection.gate import Gate
 from h2scope.connection.scanner import FrameScanner
 from h2scope.rules.armed import ArmedRule
 from h2scope.state import frame_ring
 from h2scope.state.link import Link
 from h2scope.state.stream import Stream
-from h2scope.wire import frames, grpc
+from h2scope.wire import frames
 from h2scope.wire.headers import EMPTY_TABLE, literal_block
 
 _MUTED_STREAMS = 10_000
@@ -43,6 +45,7 @@ class Outbound:
         self.sender = link.client if from_client else link.upstream
         self.receiver = link.upstream if from_client else link.client
         self.source = source
+        self.receipts = Receipts(calls, gate, from_client, clock)
         self.lanes: dict[int, Lane] = {}
         # The lanes with something queued or owed.
         self.active: dict[int, Lane] = {}
@@ -57,6 +60,8 @@ class Outbound:
         # Injected SETTINGS, to be sent again whenever the real peer's undo them, and injected PINGs.
         self.forced_settings: dict[int, tuple[int, ArmedRule]] = {}
         self.pings: dict[bytes, Callable[[], None] | None] = {}
+        # Since the receiver's last PING, it has been sent DATA that a fault held back or made up.
+        self.sent_out_of_turn = False
         self.deadline = NEVER
         # What must wait until the receiver is between frames and has had the sender's first SETTINGS.
         self.waiting: list[bytes | Callable[[], None]] = []
@@ -66,6 +71,36 @@ class Outbound:
         self._clock = clock
         self._origin = frame_ring.PROXY_TO_UPSTREAM if from_client else frame_ring.PROXY_TO_CLIENT
         self._frames_left = _FRAMES_A_TURN
+        gate.order = Order()
+
+    def keep_place(self, frame: bytes) -> None:
+        if self._gate.order is not None:
+            self._gate.order.keep_place(frame)
+
+    def begin_editing(self) -> None:
+        self.minds_windows = True
+        self._gate.end_order(False, self._clock())
+
+    def dispose(self) -> None:
+        self._gate.end_order(True, self._clock())
+        self.waiting, self.pings = [], {}
+        for stream_id in list(self.lanes):
+            self.forget(stream_id)
+
+    def blocked_since(self) -> float:
+        """Since when a message that is only being read has held up other frames, or left its sender no window."""
+        order = self._gate.order
+        if order is None or not order.has_places():
+            return NEVER
+        reading = [lane for lane in self.active.values() if lane.gathered_bytes()]
+        stuck = any(self._believed_window(lane) <= 0 for lane in (None, *reading))
+        return order.blocking(self._clock()) if order.weight or stuck else NEVER
+
+    def weight(self) -> int:
+        """An estimate of the memory that all that is held takes."""
+        entries = len(self.waiting) + len(self.pings) + len(self.sender.unacknowledged)
+        in_lanes = sum(lane.held_memory() for lane in self.active.values())
+        return entries * ITEM_OVERHEAD + in_lanes + (self._gate.order.weight if self._gate.order else 0)
 
     def write(self, data: bytes) -> None:
         if self.source.can_inject() and not self.waiting:
@@ -91,7 +126,7 @@ class Outbound:
     def lane(self, stream: Stream) -> Lane:
         lane = self.lanes.get(stream.id)
         if lane is None:
-            lane = self.lanes[stream.id] = Lane(stream, self.from_client)
+            lane = self.lanes[stream.id] = Lane(stream, self.from_client, self.receipts)
         self.active[stream.id] = lane
         return lane
 
@@ -134,15 +169,17 @@ class Outbound:
     def pump_all(self) -> None:
         self.deadline = NEVER
         self._frames_left = _FRAMES_A_TURN
+        charged = self.sender.send_window
         for lane in list(self.active.values()):
             self.pump(lane)
+        self.sent_out_of_turn |= self.minds_windows and self.sender.send_window < charged
 
     def pump(self, lane: Lane) -> None:
         """Send as much of the lane as holds and windows allow."""
         now = self._clock()
         lane.holds.refresh(now)
         while self.lanes.get(lane.stream.id) is lane:
-            if lane.after_message is not None and not lane.mid_message():
+            if lane.after_message is not None and not lane.rest_of_message():
                 action, lane.after_message = lane.after_message, None
                 action()
             elif not lane.queue or not self._send_first(lane, now):
@@ -154,9 +191,8 @@ class Outbound:
         """Take what can now be granted to the sender, on a stream or on the connection."""
         gathered = lane.gathered_bytes() if lane else sum(each.gathered_bytes() for each in self.active.values())
         owed = lane.owed - lane.queued_bytes if lane else self.owed
-        believed = self._stream_window(lane) - lane.owed if lane else self.sender.send_window - self.owed
         # A message that is only being read will probably pass as it came. Lend for it only if its sender is stuck.
-        amount = owed - gathered if believed > 0 else owed
+        amount = owed - gathered if self._believed_window(lane) > 0 else owed
         if amount <= 0:
             return 0
         if lane:
@@ -164,6 +200,9 @@ class Outbound:
         else:
             self.owed -= amount
         return amount
+
+    def is_silent(self) -> bool:
+        return self._gate.shaper is not None and self._gate.shaper.silent()
 
     def holding(self) -> bool:
         return any(lane.queue for lane in self.active.values())
@@ -185,7 +224,7 @@ class Outbound:
             return self._send_data(lane, item, now)
         lane.pop()
         self.send_block(lane.stream.id, item)
-        self._calls.headers(lane.stream, self.from_client, item.head, item.end, now, item.rule)
+        self.receipts.headers(lane.stream, item.head, item.end, item.rule)
         self._after_end(lane, item.end)
         return True
 
@@ -199,7 +238,7 @@ class Outbound:
         pieces = lane.holds.pieces or (self.pieces if self.pieces and self.pieces.in_force else None)
         count = min(len(item.payload), room, pieces.size if pieces else room)
         if lane.after_message is not None:
-            count = min(count, lane.half.message_left or grpc.PREFIX_SIZE - len(lane.half.partial or b""))
+            count = min(count, lane.rest_of_message())
         if item.payload and not count:
             return False
         if (throttle := lane.holds.throttle) and count:
@@ -227,16 +266,20 @@ class Outbound:
         self.owed -= size
         lane.owed -= size
         self.write(frame) if item.rule is None else self.inject(frame)
+        self.sent_out_of_turn |= item.rule is not None
         self._calls.charge(lane.stream, self.from_client, size, now)
-        self._calls.body(lane.stream, self.from_client, item.payload, 0, count, now)
+        self.receipts.body(lane.stream, item.payload[:count])
         if item.end and whole:
-            self._calls.end_half(lane.stream, self.from_client, now, item.rule)
+            self.receipts.end(lane.stream, item.rule)
         self._after_end(lane, item.end and whole)
         return True
 
     def _after_end(self, lane: Lane, ended: bool) -> None:
         if ended and not lane.queue:
             self.forget(lane.stream.id)
+
+    def _believed_window(self, lane: Lane | None) -> int:
+        return self._stream_window(lane) - lane.owed if lane else self.sender.send_window - self.owed
 
     def _stream_window(self, lane: Lane) -> int:
         # The acknowledged size: a strict receiver does not honour a new one until its SETTINGS are answered.

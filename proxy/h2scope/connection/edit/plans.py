@@ -16,6 +16,11 @@ def can_act(armed: ArmedRule, stream: Stream) -> bool:
     return not (stream.response.started and any(fault.replaces_response for fault in armed.rule.do))
 
 
+def can_fire(armed: ArmedRule) -> bool:
+    """Whether a match could change the traffic."""
+    return not (armed.rule.dry_run or armed.exhausted()) and armed.rule.probability > 0
+
+
 class Plan:
     """A stream's candidate rules, and what they remember of it."""
 
@@ -23,6 +28,11 @@ class Plan:
         self.rules: Sequence[ArmedRule] = ()
         self.counters: dict[ArmedRule, Counter] = {}
         self.had_chance: dict[ArmedRule, float] = {}
+        # Those whose `request` one of its request messages has matched.
+        self.requested: set[ArmedRule] = set()
+
+    def admits(self, armed: ArmedRule, stream: Stream) -> bool:
+        return can_act(armed, stream) and (not armed.matcher.reads_request or armed in self.requested)
 
 
 class Planner:
@@ -51,7 +61,14 @@ class Planner:
         return [
             armed
             for armed in self.rules_of(stream)
-            if armed.moment == moment and not armed.over and can_act(armed, stream)
+            if armed.moment == moment and not armed.over and self.plans[stream.id].admits(armed, stream)
+        ]
+
+    def awaiting_request(self, stream: Stream) -> list[ArmedRule]:
+        return [
+            armed
+            for armed in self.rules_of(stream)
+            if armed.matcher.reads_request and not armed.over and armed not in self.plans[stream.id].requested
         ]
 
     def refresh(self, now: float) -> None:
@@ -83,12 +100,12 @@ class Planner:
         return self._last_request[1]
 
     def for_open_stream(self, stream: Stream) -> list[ArmedRule]:
-        """Its headers were not kept, so a rule that reads them applies only if it matched when the stream opened."""
+        """Only its headers' names were kept. A rule that reads values applies if it matched when the stream opened."""
         earlier = self.rules_of(stream)
         rules = self._by_path.get(stream.path)
         if rules is None:
             rules = self._for_path(stream.path)
-        return [armed for armed in rules if not armed.matcher.reads_headers or armed in earlier]
+        return [armed for armed in rules if armed in earlier or armed.matcher.header_names(stream.header_names)]
 
     def connect_needs_protocol(self) -> bool:
         return any(

@@ -31,12 +31,23 @@ class Shaper:
         self.cut: Cut | None = None
         self.deadline = NEVER
         self._queue: deque[tuple[float, bytes]] = deque()
-        self._queued = 0
+        self.queued = 0
         self._next_piece_at = 0.0
+        self._pushed = 0
+        # What to do once this many bytes have been released.
+        self._marks: deque[tuple[int, Callable[[float], None]]] = deque()
 
     def push(self, data: bytes, now: float) -> None:
         self._queue.append((now + self.latency.seconds() if self.latency else now, data))
-        self._queued += len(data)
+        self.queued += len(data)
+        self._pushed += len(data)
+
+    def once_passed(self, action: Callable[[float], None]) -> None:
+        self._marks.append((self._pushed, action))
+
+    def tell_passed(self, now: float) -> None:
+        while self._marks and self._marks[0][0] <= self._pushed - self.queued:
+            self._marks.popleft()[1](now)
 
     def release(self, now: float) -> list[bytes]:
         self.holds.refresh(now)
@@ -52,7 +63,7 @@ class Shaper:
             if count < len(data):
                 self._queue.appendleft((due, data[count:]))
             released.append(data[:count])
-            self._queued -= count
+            self.queued -= count
         return released
 
     def holding(self) -> bool:
@@ -62,7 +73,7 @@ class Shaper:
         return bool(self.holds.pauses)
 
     def full(self) -> bool:
-        return self._queued >= _FULL_BYTES or len(self._queue) >= _FULL_CHUNKS
+        return self.queued >= _FULL_BYTES or max(len(self._queue), len(self._marks)) >= _FULL_CHUNKS
 
     def spent(self) -> bool:
         return not (self._queue or self.latency or self.cut or self.holds.any())

@@ -10,6 +10,7 @@ from h2scope.diagnosis.cause import Cause, Outcome, ProbeWish, Resolved, Verdict
 from h2scope.diagnosis.detector import Answer, Desk, Detector, explains, sees
 from h2scope.diagnosis.facts import Probed
 from h2scope.diagnosis.measures import MEASURES
+from h2scope.diagnosis.occurrences import Occurred
 from h2scope.diagnosis.openings.case import never_opened
 from h2scope.diagnosis.pinning import around
 from h2scope.diagnosis.signs import ends
@@ -59,9 +60,16 @@ class _LatestCuts:
     """The latest on one listener, and the server that had last answered there."""
 
     verdict: Verdict
-    at: float
+    first_call: Occurred
     node: int
     occasions: int = 1
+
+    @property
+    def at(self) -> float:
+        return self.first_call.at
+
+    def told_again(self, verdict: Verdict) -> Verdict:
+        return replace(verdict, stream=self.first_call.stream, count=0, occurred=[self.first_call])
 
 
 class Cuts(Detector):
@@ -141,12 +149,13 @@ class Cuts(Detector):
                 )
                 found = f"a probe then found {'another member' if other_member else 'no server'} there"
                 verdict = replace(cuts.verdict, summary=sentence(summary), evidence=[*cuts.verdict.evidence[:3], found])
-                yield replace(verdict, cause=CONNECTION_CUT, confidence="certain", candidates=(), count=0, is_news=True)
+                verdict = replace(verdict, cause=CONNECTION_CUT, confidence="certain", candidates=(), is_news=True)
+                yield cuts.told_again(verdict)
         elif cuts.verdict.key == "dropped" and facts.served_right_after(cuts.at, seen.at):
             evidence = [*cuts.verdict.evidence, "the upstream answered a probe right afterwards, so it did not restart"]
             others = [one for one in cuts.verdict.candidates or CONNECTION_CUT.rivals if one.cause != DRAINED.name]
             cuts.verdict = replace(cuts.verdict, evidence=evidence, severity=None, count=0, candidates=others)
-            yield cuts.verdict
+            yield cuts.told_again(cuts.verdict)
 
     def _saw_restart(self, listener: str) -> None:
         self._cuts.pop(listener, None)
@@ -156,7 +165,8 @@ class Cuts(Detector):
         if verdict.rule is not None:
             return replace(verdict, severity=None)
         listener, before = call.link.listener, self._cuts.get(call.link.listener.name)
-        cuts = self._cuts[listener.name] = _LatestCuts(verdict, call.at, listener.node)
+        cuts = _LatestCuts(verdict, Occurred(call.at, call.link.id, call.id), listener.node)
+        self._cuts[listener.name] = cuts
         if before is not None and before.verdict.key == verdict.key and call.at - before.at < _HABIT_WITHIN:
             cuts.occasions = before.occasions + (call.at - before.at > _ONE_OCCASION)
         if cuts.occasions >= _HABIT and verdict.cause is not RETIRED:

@@ -22,6 +22,10 @@ def _missed_deadline(call: Failed) -> object:
     return call.at_deadline and (ending.by == "client" or is_about_time)
 
 
+def _is_unexplained(call: Failed) -> bool:
+    return not _missed_deadline(call) and call.ending.status != codes.UNSEEN
+
+
 def _lacks_codec(call: Failed) -> object:
     encoding = call.request.encoding
     is_unlisted = call.accepts and encoding not in call.accepts.replace(" ", "").split(",")
@@ -57,7 +61,7 @@ DEADLINE = Cause("deadline-missed", FAILING_CALLS,
 RESET = Cause("unexplained-reset", FAILING_CALLS,
     "A code alone names no cause: proxies reset streams when their backend fails, and may change the code on the way. "
     "Read the sender's log. A second h2scope behind the hop, and `h2scope explain` on both logs, say who made the "
-    "reset.", when=ends("rst_stream", also=lambda call: not _missed_deadline(call)), severity="warning",
+    "reset.", when=ends("rst_stream", also=_is_unexplained), severity="warning",
     refinable=True, is_fallback=True, rivals=[
         rival("unexplained-reset", "the sender, or the server behind it, failed", "read its log at these times"),
         rival("hop-fault", "a proxy on the way has a timer or a limit", _SECOND_PROXY)])
@@ -85,6 +89,15 @@ UNSERVED = Cause("api-not-served", FAILING_CALLS,
         rival("bad-request", "the API is there, and refuses these requests", "read the body of the answer with curl")])
 ROWS = [
     Also(LOGIN, ends("http", http=[401, 403], also=lambda call: not call.grpc)),
+    Cause("status-not-captured", FAILING_CALLS,
+        "Read the error in the client's log. The same error had already passed unseen, before the capture or in a gap "
+        "of it, and HTTP/2 only refers back to it. These calls need not all have one error. It will be in clear on a "
+        "new connection, so make the same call with a command-line client while the capture runs.",
+        when=ends("trailers", also=lambda call: call.ending.status == codes.UNSEEN)),
+    Cause("deadline-not-captured", FAILING_CALLS, DEADLINE.advice, is_fallback=True,
+        when=ends(by="client", also=lambda call: call.ending.status == codes.UNSEEN),
+        means="no answer had come, and the capture cannot show whether that was its deadline", rivals=[
+            *DEADLINE.rivals, rival("client-cancels", "the client had a reason of its own", "read the client's log")]),
     Cause("deadline-already-spent", FAILING_CALLS,
         "Set a new deadline for each call. The client probably shares one point in time among calls, in a stub, a "
         "context or an options object; or it gives the timeout in the wrong unit. The server is not at fault.",

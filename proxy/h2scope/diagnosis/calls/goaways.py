@@ -48,7 +48,7 @@ class Dismissal:
 
     @property
     def matters(self) -> bool:
-        return bool(self.sent.open_streams or self.sent.rule)
+        return bool(self.sent.open_streams or self.sent.rule or self.link.has_gaps)
 
     def lines(self) -> list[str]:
         return [goaway_line(self.link, self.sent), self.link.client_line]
@@ -56,7 +56,8 @@ class Dismissal:
 
 def goaway_line(link: SeenLink, sent: SentGoaway) -> str:
     age = format_duration(sent.at - link.opened_at)
-    return f"{sent}, last stream {sent.last_stream}, {age} into the connection; open streams: {sent.open_streams}"
+    count = f"{sent.open_streams} that the capture saw, and perhaps silent ones" if link.has_gaps else sent.open_streams
+    return f"{sent}, last stream {sent.last_stream}, {age} into the connection; open streams: {count}"
 
 
 def dismisses(code: str, *saying: str) -> Sign[Dismissal]:

@@ -1,5 +1,6 @@
 """The fallback: failures that nothing more specific explains are gathered, and compared with what succeeds."""
 
+import math
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -15,6 +16,7 @@ from h2scope.diagnosis.contrast import Comparison, Separator, Traits, contrast
 from h2scope.diagnosis.detector import Answer, Desk, Detector, explains, sees
 from h2scope.diagnosis.facts import Probed
 from h2scope.diagnosis.judge import judge_port
+from h2scope.diagnosis.occurrences import Occurred, extended
 from h2scope.diagnosis.outages import RESTART_TAKES
 from h2scope.diagnosis.signs import ends
 from h2scope.diagnosis.tls import PLAINTEXT_TO_TLS
@@ -26,7 +28,7 @@ from h2scope.wire import codes
 
 # Bad at first sight. The rest come with restarts, elections and expiring tokens, and matter only if they go on.
 _GRAVE = (codes.RESOURCE_EXHAUSTED, codes.INTERNAL, codes.STATUS_NAMES.index("DATA_LOSS"))
-_PASSING = (codes.UNAVAILABLE, codes.UNKNOWN, codes.DEADLINE_EXCEEDED)
+_PASSING = (codes.UNAVAILABLE, codes.UNKNOWN, codes.DEADLINE_EXCEEDED, codes.UNSEEN)
 _REPEATED = 3
 _MOST_LISTED = 6
 _COMPARED = 32
@@ -60,17 +62,22 @@ class _Spell:
     comparison: Comparison = field(default_factory=Comparison)
     compared_at: float = 0.0
     told: Verdict | None = None
+    occurred: list[Occurred] = field(default_factory=list)
+    # The limits on open calls that a failure has ruled out, by coming alone.
+    ruled_out: set[str] = field(default_factory=set)
 
     def in_common(self) -> list[str]:
         if self.count < 2:
             return []
-        ages = [one.age for one in self.failures]
-        traits = [f"ages {format_duration(min(ages))} to {format_duration(max(ages))}"]
+        ages = [one.age for one in self.failures if not math.isnan(one.age)]
+        some = f"the latest {len(ages)} that were compared had " * (self.count > len(self.failures))
+        traits = [f"{some}ages {format_duration(min(ages))} to {format_duration(max(ages))}"] if ages else []
         if len(self._all("connection")) == 1 and self.latest.link.crowd > 1:
             traits.append("all on one connection")
         elif len(clients := self._all("client")) == 1:
             traits.append(f"all from {min(clients)}")
-        if len(sizes := {int(one.readings.get("response-total", 0)) for one in self.failures}) == 1:
+        sizes = {int(one.readings.get("response-total", 0)) for one in self.failures}
+        if len(sizes) == 1 and len(ages) == len(self.failures):
             size = min(sizes)
             traits.append(
                 f"all after exactly {format_size(size)} of response" if size else "all before any response data"
@@ -86,7 +93,7 @@ class _Spell:
             others = "other methods succeed" if working else "no call succeeded in that time"
         return [
             f"{self.count} in {format_duration(self.latest.at - self.since)}: {'; '.join(traits)}",
-            f"failing: {', '.join(sorted(methods)[:_MOST_LISTED])}; {others}",
+            f"failing: {', '.join(one or 'unknown methods' for one in sorted(methods)[:_MOST_LISTED])}; {others}",
         ]
 
     def _all(self, label: str) -> set[str]:
@@ -110,7 +117,9 @@ class FailingCalls(Detector):
         if spell is None or call.at - spell.latest.at > failing.SAME_SPELL:
             spell = _Spell(call.at, call, causes)
         self._spells.set(key, spell)
-        spell.latest, spell.causes, spell.count = call, causes, spell.count + 1
+        spell.latest, spell.causes, spell.count = call, causes, spell.count + 1 + self.desk.spared
+        spell.occurred = extended(spell.occurred, [Occurred(call.at, call.link.id, call.id)])
+        spell.ruled_out.update(name for name, n in (("streams", call.siblings), ("open-calls", call.crowd)) if n == 1)
         spell.failures.append(self.desk.samples.traits(call))
         if spell.count <= _COMPARED or call.at - spell.compared_at >= _COMPARED_EVERY:
             self._compare(spell)
@@ -139,6 +148,8 @@ class FailingCalls(Detector):
         call, spell.compared_at = spell.latest, self.desk.now
         if call.ending.rule is None:
             comparison = contrast(spell.failures, self.desk.samples.successes(call.link.listener.name, self.desk.now))
+            left = [one for one in comparison.separators if one.name not in spell.ruled_out]
+            comparison = comparison._replace(separators=left)
             spell.comparison = comparison if comparison.alternate else self._with_other_listeners(spell, comparison)
 
     def _with_other_listeners(self, spell: _Spell, comparison: Comparison) -> Comparison:
@@ -156,11 +167,11 @@ class FailingCalls(Detector):
     def _tell(self, spell: _Spell, verdict: Verdict, count: int) -> Iterator[Outcome]:
         before, spell.told = spell.told, verdict
         if before is not None and (before.kind, before.key) != (verdict.kind, verdict.key):
-            yield replace(verdict, count=spell.count)
+            yield replace(verdict, count=spell.count, occurred=spell.occurred)
             why = f"more evidence has come, and the same calls are now told as {verdict.kind.name}"
             yield Resolved(before.kind, spell.latest.link.listener.name, before.key, why)
         else:
-            yield replace(verdict, count=count, revises=before is not None)
+            yield replace(verdict, count=count, revises=before is not None, occurred=spell.occurred[-1:])
 
     def _weigh(self, spell: _Spell) -> Verdict:
         call, cause, comparison = spell.latest, spell.causes[0], spell.comparison
@@ -177,7 +188,7 @@ class FailingCalls(Detector):
             if comparison.is_clear and comparison.separators:
                 return by_contrast(self.desk, verdict, call, comparison)
             return served_only_at_times(verdict)
-        if cause is failing.UNIMPLEMENTED:
+        if cause is failing.UNIMPLEMENTED and call.route != codes.UNKNOWN_METHOD:
             return what_is_served(verdict, call, facts)
         if cause is failing.UNSERVED and facts is not None and not call.link.listener.upstream_tls:
             port = judge_port(facts, False, "the client", call.link.server)

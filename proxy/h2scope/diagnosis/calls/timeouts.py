@@ -12,6 +12,7 @@ from h2scope.diagnosis.contrast import Traits, same_total
 from h2scope.diagnosis.detector import Answer, Desk, Detector, explains, sees
 from h2scope.diagnosis.facts import Probed
 from h2scope.diagnosis.measures import CLOCKS, MEASURES, readings_of
+from h2scope.diagnosis.occurrences import Occurred
 from h2scope.diagnosis.pinning import around, fitting
 from h2scope.diagnosis.reaching import UPSTREAM_DOWN
 from h2scope.diagnosis.signs import ends
@@ -79,7 +80,9 @@ class _Doubt:
     link: SeenLink
 
     def settled(self, verdict: Verdict) -> Verdict:
-        return replace(verdict, listener=self.link.listener.name, conn=self.link.id, stream=self.call.id)
+        conn, stream = self.link.id, self.call.id
+        occurred = [Occurred(self.call.at, conn, stream)]
+        return replace(verdict, listener=self.link.listener.name, conn=conn, stream=stream, occurred=occurred)
 
     def as_restart(self, what: str) -> Verdict:
         return self.settled(DRAINED.seen(f"{self.call.sender} ended {self.call.method} {what}", self.call.lines()))
@@ -171,7 +174,9 @@ class Timeouts(Detector):
                 continue
             self._doubts.remove(doubt)
             closed = link.closed_by == "upstream" and link.closed_at - at < _SHUTDOWN_FOLLOWS
-            if closed or (link.upstream.goaway and abs(link.upstream.goaway.at - at) < _SHUTDOWN_FOLLOWS):
+            went_away = link.upstream.goaway and abs(link.upstream.goaway.at - at) < _SHUTDOWN_FOLLOWS
+            if link.upstream_left_first and (closed or went_away):
+                self._timers.forget((link.listener.name, str(doubt.call.ending)))
                 yield doubt.as_restart("and left, as on a restart")
             else:
                 yield doubt.settled(doubt.verdict)
@@ -238,7 +243,7 @@ def _telling_clocks(call: Failed) -> dict[str, float]:
     return {
         clock: seconds
         for clock, seconds in readings_of(call, *CLOCKS).items()
-        if messages[clock] < _STEADY or (call.age - seconds) / (messages[clock] + 1) < seconds * 0.9
+        if messages[clock] < _STEADY or (call.at - call.known_since - seconds) / (messages[clock] + 1) < seconds * 0.9
     }
 
 

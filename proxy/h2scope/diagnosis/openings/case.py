@@ -36,7 +36,7 @@ class Case:
     def exchange(self) -> list[str]:
         link = self.link
         answer = format_size(link.upstream.bytes) if link.upstream.bytes else "nothing"
-        line = f"the client sent {format_size(link.client.bytes)}"
+        line = "inside TLS, " * link.is_decrypted + f"the client sent {format_size(link.client.bytes)}"
         line += f" of {self.spoken}" if link.client.bytes else ""
         line += f"; the upstream sent {answer}"
         if link.closed_by is not None:
@@ -81,6 +81,8 @@ def choked_on_proxy_header(link: SeenLink) -> bool:
     upstream = link.upstream
     if not link.prefixes or not link.prefixes[0].startswith("proxy-"):
         return False
+    if link.is_decrypted:
+        return False  # the header came ahead of a handshake that worked
     if upstream.opening[9:12] == b"400" and upstream.speaks == "http1":
         return True
     served = {

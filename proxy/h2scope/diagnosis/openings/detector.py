@@ -8,12 +8,21 @@ from dataclasses import dataclass, field, replace
 from h2scope.diagnosis.cause import Kind, Outcome, ProbeWish, Verdict
 from h2scope.diagnosis.detector import Answer, Desk, Detector, explains, sees
 from h2scope.diagnosis.facts import Probed, ProbeFacts
+from h2scope.diagnosis.occurrences import Occurred, extended
 from h2scope.diagnosis.openings import passthrough, protocols, terminated, tunnels
 from h2scope.diagnosis.openings.case import PROMPT, Case, never_opened
 from h2scope.diagnosis.openings.spares import SpareDials
 from h2scope.diagnosis.outages import Outages
-from h2scope.diagnosis.reaching import CLOSES_MUTELY, NO_SUCH_NAME, OUT_OF_DESCRIPTORS, UPSTREAM_DOWN
+from h2scope.diagnosis.reaching import (
+    CLOSES_MUTELY,
+    LOOP,
+    NO_SUCH_NAME,
+    OUT_OF_DESCRIPTORS,
+    SIDECAR_DOWN,
+    UPSTREAM_DOWN,
+)
 from h2scope.state.observations import (
+    LEADS_BACK,
     AboutLink,
     Closed,
     Concluded,
@@ -22,6 +31,7 @@ from h2scope.state.observations import (
     SeenLink,
     SeenListener,
     StillOpen,
+    Succeeded,
     Tick,
 )
 from h2scope.state.recent import Recent
@@ -53,6 +63,7 @@ class _Held:
     link: SeenLink
     since: float
     count: int = 1
+    occurred: list[Occurred] = field(default_factory=list)
 
 
 @dataclass
@@ -93,6 +104,12 @@ class Openings(Detector):
     @sees(StillOpen, Closed)
     def got_through(self, seen: AboutLink) -> Iterator[Outcome]:
         return self._spares.note(seen.link)
+
+    @sees(Succeeded)
+    def served(self, call: Succeeded) -> list[Outcome]:
+        """A connection can be turned away before any round has seen the ones that work."""
+        self._note_answer(call.link)
+        return []
 
     @sees(StillOpen)
     def lingers(self, seen: StillOpen) -> list[Outcome]:
@@ -143,6 +160,7 @@ class Openings(Detector):
             return [*outcomes, wish] if doubtful or age > _REFRESHED_AFTER else outcomes
         held = port.held.setdefault(symptom, _Held(link, now, 0))
         held.link, held.count = link, held.count + 1
+        held.occurred = extended(held.occurred, [Occurred(now, link.id)])
         return [wish]
 
     def _release(self, port: _Port, symptom: _Symptom, now: float) -> Iterator[Outcome]:
@@ -150,7 +168,7 @@ class Openings(Detector):
         _, verdict = self._explain(held.link, port.facts if now - port.probed_at < _STALE else None, now)
         port.explained.add(symptom)
         if verdict is not None:
-            yield from self._graded(held.link, replace(verdict, count=held.count), now)
+            yield from self._graded(held.link, replace(verdict, count=held.count, occurred=held.occurred), now)
 
     def _explain(self, link: SeenLink, facts: ProbeFacts | None, now: float) -> tuple[Case, Verdict | None]:
         answered = {name for name, at in self._ports[link.listener.name].answered_at.items() if now - at < 86_400}
@@ -168,7 +186,8 @@ class Openings(Detector):
     def _note_answer(self, link: SeenLink) -> None:
         if link.upstream.bytes and link.client.speaks in ("opaque", link.upstream.speaks):
             answered_at = self._ports[link.listener.name].answered_at
-            answered_at[link.protocol] = max(link.upstream.first_byte_at, answered_at.get(link.protocol, 0.0))
+            at = link.upstream.last_byte_at if link.joined_late else link.upstream.first_byte_at
+            answered_at[link.protocol] = max(at, answered_at.get(link.protocol, 0.0))
 
     def _worked_at(self, listener: SeenListener, verdict: Verdict) -> float:
         if verdict.cause is not CLOSES_MUTELY:
@@ -179,9 +198,12 @@ class Openings(Detector):
 def _dial_failure(link: SeenLink) -> Verdict:
     error, server = link.error or "no reason given", link.server
     evidence = [f"connecting failed: {error}", link.client_line]
+    if link.closed_by == "proxy" and error.endswith(LEADS_BACK):
+        return LOOP.seen(f"the upstream {link.listener.upstream} is this proxy itself", evidence, "certain")
     if link.closed_by == "proxy":
         summary = "h2scope has run out of file descriptors or local ports, and cannot dial the upstream"
         return OUT_OF_DESCRIPTORS.seen(summary, evidence, "certain")
     if any(words in error.lower() for words in _DNS_WORDS):
         return NO_SUCH_NAME.seen(f"the name of {server} does not resolve", evidence, "certain")
-    return UPSTREAM_DOWN.seen(f"{server} accepts no connection", evidence, "certain")
+    cause = SIDECAR_DOWN if link.listener.sidecar else UPSTREAM_DOWN
+    return cause.seen(f"{server} accepts no connection", evidence, "certain")

@@ -76,7 +76,7 @@ def got_through(link: SeenLink) -> bool:
     """The client accepted the certificate, and went on to speak."""
     if (tls := link.client.tls) is None or not tls.negotiated:
         return False
-    if tls.mode == "terminated":
+    if tls.mode == "terminated" or link.is_decrypted:
         return link.client.bytes > 0
     return bool(tls.turns) and link.client.bytes - tls.turns[0] > _FINISHES_AND_LEAVES
 
@@ -110,10 +110,13 @@ def gave_up_on_certificate(
         return CERT_EXPIRED.seen(summary, evidence, "certain" if tls.alert_value == _EXPIRED else "likely", key=key)
     if tls.alert_value == _UNKNOWN_CA:
         summary = f"the client does not trust the issuer of the certificate of {server}"
-        return CERT_UNTRUSTED.seen(summary, evidence, "certain", key=key)
+        verdict = CERT_UNTRUSTED.seen(summary, evidence, "certain", key=key)
+        return certificates.as_placeholder(case.desk.rows, verdict, certificate) if certificate else verdict
     if certificate and (name := _name_not_covered(case, tls, certificate)):
         summary = f"the client refuses the certificate of {server}, which is not valid for {name}"
-        return (NAME_MISMATCH if is_ours else LISTENER_NOT_NAMED).seen(summary, evidence, key=key)
+        # In a capture, the client dialled the server itself.
+        is_direct = is_ours or link.listener.listen == link.listener.upstream
+        return (NAME_MISMATCH if is_direct else LISTENER_NOT_NAMED).seen(summary, evidence, key=key)
     if certificate and certificate.usages and "serverAuth" not in certificate.usages:
         summary = f"the client refuses the certificate of {server}, which lacks the usage serverAuth"
         return WRONG_USAGE.seen(summary, evidence, key=key)

@@ -107,7 +107,7 @@ def explain_mute_close(case: Case) -> Verdict | None:
         return verdict
     if (facts := case.probe()) is not None and (facts.answers or facts.speaks_tls or facts.is_private):
         return _hung_up_on_this_client(case, evidence)
-    if link.protocol in case.answered or not link.client.speaks:
+    if link.protocol in case.answered or not link.client.speaks or link.is_decrypted:
         summary = f"{case.server} accepts connections and closes them without a byte; the cause is open"
         return CLOSES_MUTELY.seen(summary, [*evidence, case.left_open()])
     summary = f"{case.server} hangs up on {case.spoken} without a byte; the cause is open"
@@ -144,7 +144,7 @@ def _plaintext_to_tls(case: Case, evidence: list[str]) -> Verdict:
 
 def _not_http2(case: Case, evidence: list[str]) -> Verdict:
     facts = case.probe()
-    candidates = [suspects.WRONG_PORT, suspects.TLS_PORT] if facts is None else []
+    candidates = [suspects.WRONG_PORT, suspects.TLS_PORT] if facts is None and not case.link.is_decrypted else []
     if facts is None:
         evidence.append(case.left_open())
     elif what := identity(facts):

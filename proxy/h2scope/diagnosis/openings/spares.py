@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from h2scope.diagnosis.cause import Resolved, Verdict
+from h2scope.diagnosis.occurrences import Occurred, extended
 from h2scope.diagnosis.openings.passthrough import got_through, left_without_a_word
 from h2scope.state.observations import SeenLink
 from h2scope.state.recent import Recent
@@ -41,10 +42,13 @@ class SpareDials:
         if verdict.confidence != "possible" or verdict.severity == "info" or dialler.told:
             dialler.told = [verdict]
             return [verdict]
-        if dialler.held is None:
-            dialler.held, dialler.held_since = verdict, now
+        occurred = verdict.occurred or [Occurred(now, link.id)]
+        if (held := dialler.held) is None:
+            dialler.held, dialler.held_since = replace(verdict, occurred=occurred), now
         else:
-            dialler.held = replace(verdict, count=dialler.held.count + verdict.count)
+            dialler.held = replace(
+                verdict, count=held.count + verdict.count, occurred=extended(held.occurred, occurred)
+            )
         return []
 
     def note(self, link: SeenLink) -> Iterator[Resolved]:

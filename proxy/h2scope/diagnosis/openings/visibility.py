@@ -36,6 +36,8 @@ class Visibility(Detector):
         is_tls, said = link.client.speaks == "tls", (link.listener.name, link.system or link.client.speaks)
         if said in self._unread or (is_tls and not (tls and tls.negotiated)):
             return []
+        if is_tls and tls and (tls.decrypted or tls.key_error):
+            return []  # a key log was tried on it, and any failure of that has been told
         self._unread.add(said)
         summary = f"{'TLS' if is_tls else link.spoken} passes through unread, so h2scope sees no calls, resets or "
         evidence = seen.lines()
@@ -47,7 +49,7 @@ class Visibility(Detector):
     @sees(StillOpen, Closed)
     def silent(self, seen: AboutLink) -> list[Verdict]:
         link, client = seen.link, seen.link.client
-        now = link.closed_at if isinstance(seen, Closed) else seen.at
+        now = link.closed_at if link.closed_by else seen.at
         silence = (client.first_byte_at if client.bytes else now) - link.opened_at
         if silence < _LONG_SILENCE or not link.connected or client.tls is not None:
             return []

@@ -1,41 +1,20 @@
-// The time axis, with a histogram of the failures, and the legend.
+// The time axis, with a histogram of the failures, and the legend. Both are drawn from the counts of all events.
 
 const TICK_STEPS = [
   0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200,
   21600, 43200, 86400,
 ];
-const TICK_PIXELS = 96;
+const TICK_PIXELS = 76;
 const BIN_PIXELS = 6;
 const LEGEND = [
-  { shape: "reset", tone: "bad", name: "reset", counts: ({ event }) => event.event === "rst_stream" },
-  { shape: "goaway", tone: "warn", name: "GOAWAY", counts: ({ event }) => event.event === "goaway" },
-  {
-    shape: "status",
-    tone: "bad",
-    name: "failed call",
-    counts: ({ event }) => event.event === "call" && !event.routine,
-  },
-  { shape: "close", tone: "plain", name: "close", counts: ({ event }) => event.event === "connection_close" },
-  {
-    shape: "fault",
-    tone: "injected",
-    name: "injected fault",
-    rare: true,
-    counts: ({ event }) => event.event === "fault",
-  },
-  {
-    shape: "renewal",
-    tone: "good",
-    name: "lease renewal",
-    rare: true,
-    counts: ({ event }) => event.event === "renewal",
-  },
-  { shape: "leader", tone: "info", name: "leader change", rare: true, counts: isLeaderChange },
+  { shape: "status", tone: "bad", sort: "failed call" },
+  { shape: "reset", tone: "bad", sort: "reset" },
+  { shape: "goaway", tone: "warn", sort: "GOAWAY" },
+  { shape: "close", tone: "plain", sort: "close" },
+  { shape: "fault", tone: "injected", sort: "injected fault", rare: true },
+  { shape: "status", tone: "bad", sort: "lost lease", rare: true },
+  { shape: "leader", tone: "info", sort: "leader change", rare: true },
 ];
-
-function isLeaderChange(mark) {
-  return mark.shape === "leader" && mark.failure;
-}
 
 /** Where a time lies in the span that is shown, from 0 to 1. */
 function position(time, span) {
@@ -46,8 +25,9 @@ function percent(fraction) {
   return `${(fraction * 100).toFixed(3)}%`;
 }
 
+/** At least two, however narrow the axis is. */
 function ticks(span, width) {
-  const least = ((span.end - span.start) * TICK_PIXELS) / Math.max(width, TICK_PIXELS);
+  const least = (span.end - span.start) / Math.max(width / TICK_PIXELS, 2.5);
   const step = TICK_STEPS.find((candidate) => candidate >= least) ?? Math.ceil(least / 86400) * 86400;
   const found = [];
   for (let index = Math.ceil(span.start / step); index * step <= span.end; index++) {
@@ -58,34 +38,57 @@ function ticks(span, width) {
   return found;
 }
 
-function histogram(marks, span, width) {
+/** How many of a cell's events lie from `start` up to `end`. Only its first and last have known times. */
+function share([first, last, count], start, end) {
+  if (first >= start && last < end) return count;
+  const edges = [first, last].filter((time) => time >= start && time < end).length;
+  const inside = Math.max(0, Math.min(last, end) - Math.max(first, start));
+  return inside && edges + ((count - 2) * inside) / (last - first);
+}
+
+function histogram(series, span, width) {
   const count = Math.max(1, Math.floor(width / BIN_PIXELS));
-  const bins = new Map();
-  for (const mark of marks) {
-    if (!mark.failure || mark.lane) continue;
-    const index = Math.min(count - 1, Math.floor(position(mark.time, span) * count));
-    const bin = bins.get(index) ?? { failures: 0, real: false };
-    bins.set(index, { failures: bin.failures + 1, real: bin.real || mark.tone !== "injected" });
+  const edge = (index) => span.start + (index * (span.end - span.start)) / count;
+  const indexOf = (time) => Math.min(count - 1, Math.floor(position(time, span) * count));
+  const bins = Array.from({ length: count }, () => ({ failures: 0, real: false }));
+  for (const { cells, injected } of series.filter((one) => one.in_histogram)) {
+    for (const cell of cells) {
+      for (let index = Math.max(0, indexOf(cell[0]) - 1); index <= indexOf(cell[1]) + 1 && index < count; index++) {
+        const failures = share(cell, edge(index), edge(index + 1));
+        bins[index].failures += failures;
+        bins[index].real ||= failures > 0 && !injected;
+      }
+    }
   }
-  const most = Math.max(...[...bins.values()].map((bin) => bin.failures));
-  return [...bins].map(([index, bin]) => {
-    const style = { left: percent(index / count), height: `${4 + 14 * Math.sqrt(bin.failures / most)}px` };
-    return el(`i.bin.${bin.real ? "bad" : "injected"}`, { style });
+  const most = Math.max(...bins.map((bin) => bin.failures));
+  return bins.map(({ failures, real }, index) => {
+    const style = { left: percent(index / count), height: `${3 + (17 * failures) / most}px` };
+    const title = `${Number.isInteger(failures) ? "" : "about "}${plural(Math.ceil(failures), "failure")}`;
+    return failures > 0 && el(`i.bin.${real ? "bad" : "injected"}`, { style, title, "data-count": failures });
   });
 }
 
-function drawAxis(marks, span) {
-  const axis = byId("axis");
-  const labels = ticks(span, axis.clientWidth).map(({ left, label }) => el("span.tick", { style: { left } }, label));
-  fill(axis, labels, histogram(marks, span, axis.clientWidth));
-  fill(byId("zone"), span.end > 1 && `${isoTime(span.end).slice(0, 10)} UTC`);
+function drawAxis(model, filter, width, isFiltered) {
+  const matches = (one) => placeMatches(one.place, filter) && methodMatches(one.method, filter);
+  const series = model.view.series.filter((one) => matches(one) && markMatches(one, filter));
+  const labels = ticks(filter, width).map(({ left, label }) => el("span.tick", { style: { left } }, label));
+  fill(byId("axis"), labels, histogram(series, filter, width));
+  const days = new Set([filter.start, filter.end].map((time) => isoTime(time).slice(0, 10)));
+  fill(byId("zone"), filter.end > 1 && `${[...days].join(" to ")} UTC`);
+  const entry = (kind) => {
+    const cells = series.filter((one) => one.sort === kind.sort).flatMap((one) => one.cells);
+    const count = cells.reduce((sum, cell) => sum + share(cell, filter.start, filter.end), 0);
+    const isExact = cells.every((cell) => cell[2] <= 2 || [0, cell[2]].includes(share(cell, filter.start, filter.end)));
+    const hedge = isFiltered && model.view.is_lumped ? "at least " : isExact ? "" : "about ";
+    return (count > 0 || !kind.rare) && el("span", markIcon(kind), hedge + plural(Math.round(count), kind.sort));
+  };
+  const renewals = model.view.marks.some((mark) => mark.shape === "renewal");
   fill(
     byId("legend"),
-    el("span", "In view:"),
-    LEGEND.map((kind) => {
-      const count = marks.filter(kind.counts).length;
-      return (count > 0 || !kind.rare) && el("span", markIcon(kind), plural(count, kind.name));
-    }),
+    el("span", isFiltered ? "Matching, in this range:" : "In this range:"),
+    LEGEND.map(entry),
+    renewals && el("span", markIcon({ shape: "renewal", tone: "good" }), "sampled renewals"),
+    model.view.counted_twice && !filter.place && el("span", "what was seen at two places counts twice"),
     el("span.hint", "grey is routine"),
   );
 }

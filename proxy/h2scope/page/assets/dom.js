@@ -14,7 +14,7 @@ function nodes(children) {
   return children
     .flat(Infinity)
     .filter((child) => child || child === 0)
-    .map((child) => (child instanceof Node ? child : printable(child)));
+    .map((child) => (child instanceof Node ? child : new Text(printable(child))));
 }
 
 /** el("p.note.small", {title: "…", onclick, style: {left: "5%"}}, "text", child, [more]) */
@@ -28,15 +28,51 @@ function el(selector, ...children) {
     else if (name.startsWith("on")) node[name] = value;
     else if (value !== undefined && value !== null) node.setAttribute(name, printable(value));
   }
-  node.append(...nodes(children));
+  for (const child of nodes(children)) node.append(child);
   return node;
 }
 
+/** Changes only what differs, so the reader keeps the focus, the selected text and a click that is under way. */
 function fill(node, ...children) {
-  node.replaceChildren(...nodes(children));
+  const wanted = nodes(children);
+  const identity = (child, index) => child.dataset?.key ?? `${child.nodeName} ${index}`;
+  const keyed = (some) => {
+    let index = 0;
+    return some.map((child) => [identity(child, child.dataset?.key ? 0 : index++), child]);
+  };
+  const present = new Map(keyed([...node.childNodes]));
+  const result = keyed(wanted).map(([key, child]) => {
+    const old = present.get(key);
+    present.delete(key);
+    return old?.nodeName === child.nodeName ? update(old, child) : child;
+  });
+  const staying = new Set(result);
+  for (const child of [...node.childNodes]) if (!staying.has(child)) child.remove();
+  let next = node.firstChild;
+  for (const child of result) {
+    if (child === next) next = next.nextSibling;
+    else node.insertBefore(child, next);
+  }
 }
 
-/** Text in which `this` is code. */
+function update(old, fresh) {
+  if (old instanceof Text) {
+    if (old.data !== fresh.data) old.data = fresh.data;
+    return old;
+  }
+  for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) {
+    if (old.getAttribute(name) === value) continue;
+    // The page's security policy forbids setting a style as an attribute.
+    if (name === "style") old.style.cssText = value;
+    else old.setAttribute(name, value);
+  }
+  old.onclick = fresh.onclick;
+  fill(old, [...fresh.childNodes]);
+  return old;
+}
+
+/** h2scope's own words, in which `this` is code. Nothing that can quote the wire goes through here. */
 function prose(text) {
   return text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? el("code", part) : part));
 }
@@ -47,37 +83,29 @@ function preformatted(text) {
   return node;
 }
 
-const drawnFrom = new WeakMap();
-
-/** Rebuilds a node if `inputs` changed. The reader keeps the focus (by `data-key`) and any text being selected. */
-function redraw(node, inputs, build) {
-  const signature = JSON.stringify(inputs);
-  const selection = getSelection();
-  if (drawnFrom.get(node) === signature || (!selection.isCollapsed && node.contains(selection.anchorNode))) return;
-  drawnFrom.set(node, signature);
-  const focused = node.contains(document.activeElement) && document.activeElement.dataset.key;
-  fill(node, build());
-  if (focused) node.querySelector(`[data-key="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
-}
-
 const unfolded = new Map();
 
 /** A <details> that stays as the reader left it. */
 function foldable(selector, key, openAtFirst, summary, ...body) {
-  const remember = () => unfolded.set(key, !node.open);
-  const node = el(`details${selector}`, el("summary", { "data-key": key, onclick: remember }, summary), body);
+  const onclick = ({ currentTarget }) => unfolded.set(key, !currentTarget.parentNode.open);
+  const node = el(`details${selector}`, { "data-key": key }, el("summary", { onclick }, summary), body);
   node.open = unfolded.get(key) ?? openAtFirst;
   return node;
 }
 
+function list(selector, items) {
+  return items.length > 0 && el(selector, items.map((item) => el("li", item)));
+}
+
 function factList(facts) {
   const known = facts.filter((fact) => fact && (fact[1] || fact[1] === 0));
-  return el(
-    "dl.facts",
-    known.map(([name, value]) => [el("dt", name), el("dd", value)]),
-  );
+  return el("dl.facts", known.map(([name, value]) => [el("dt", name), el("dd", value)]));
 }
 
 function chip(text, tone = "plain") {
   return el(`span.chip.${tone}`, text);
+}
+
+function markIcon(mark, attributes = {}) {
+  return el(`i.mark.${mark.shape}.${mark.tone}`, attributes);
 }

@@ -6,7 +6,8 @@ function parseTime(text) {
 }
 
 function isoTime(time) {
-  return new Date(Math.round(time * 1000)).toISOString();
+  // Cut and not rounded, as `explain` does it.
+  return new Date(Math.floor(Math.round(time * 1e6) / 1000)).toISOString();
 }
 
 function clockTime(time, digits = 0) {
@@ -15,6 +16,12 @@ function clockTime(time, digits = 0) {
 
 function dateTime(time, digits = 0) {
   return `${isoTime(time).slice(0, 10)} ${clockTime(time, digits)}`;
+}
+
+/** Two RFC 3339 times. The second has a date only if it is another day's. */
+function timeSpan(first, last, digits = 3) {
+  const [from, to] = [first, last].map((time) => dateTime(parseTime(time), digits));
+  return from === to ? from : `${from} to ${to.slice(0, 10) === from.slice(0, 10) ? to.slice(11) : to}`;
 }
 
 function duration(seconds) {
@@ -56,6 +63,10 @@ function joined(parts, separator = " · ") {
 /** `/etcdserverpb.KV/Range` is `KV/Range`. */
 function shortMethod(method) {
   return method?.replace(/^\/[\w.]+\.(?=\w+\/[^/]+$)/, "") ?? "unknown method";
+}
+
+function bySender({ from, to }) {
+  return from && `from ${senderName(from)}${to ? ` to ${to}` : ""}`;
 }
 
 function senderName(sender) {

@@ -6,9 +6,10 @@ const MOST_STEPS = 8;
 /** A step is {at, from, to, name, note, tone, held}, or {gap} with words to put between two others. */
 function sequenceDiagram(steps, connection) {
   const party = (name, address) => el("div", el("b", name), el("span.dim", { title: address }, address));
-  const { client, listener, upstream } = connection.facts;
-  const parties = el("div.parties", party("client", client), party("h2scope", listener), party("upstream", upstream));
-  return el("figure.sequence", parties, el("ol", steps.map(drawStep)));
+  const { facts, place } = connection;
+  const between = place.is_capture ? el("div") : party("h2scope", place.name);
+  const parties = el("div.parties", party("client", facts.client), between, party("upstream", facts.upstream));
+  return el(`figure.sequence${place.is_capture ? ".direct" : ""}`, parties, el("ol", steps.map(drawStep)));
 }
 
 function drawStep(step) {
@@ -18,7 +19,7 @@ function drawStep(step) {
   return el(
     `li.step.${step.tone ?? "normal"}`,
     { "data-from": step.from, "data-to": to, "aria-label": spoken },
-    el("time", `+${duration(step.at)}`),
+    el("time", step.clock ?? `+${duration(step.at)}`),
     el("div.arrow", el("span.words", el("b", step.name), " ", el("span", step.note))),
   );
 }
@@ -36,21 +37,21 @@ function streamSteps(stream, known, liveFrames) {
     // Once a rule has acted, nothing says that a frame was passed on.
     step.held = frame.from !== "proxy" && firstFault && time >= firstFault.time - 1e-5;
     const mark = takeNearest({ RST_STREAM: resets, GOAWAY: goaways }[frame.type] ?? [], frame, time);
-    if (mark) return { ...step, ...markStep(mark, stream.start), held: step.held };
+    if (mark) return { ...step, ...markStep(mark, stream), at: step.at };
     if (frame.from === "proxy") step.tone = "injected";
     else if (frame.type === "WINDOW_UPDATE") step.tone = "plain";
     const endsCall = frame.from !== "client" && frame.to !== "upstream" && frame.flags?.includes("END_STREAM");
     if (endsCall && call && ["trailers", "http", "end_stream"].includes(call.ended)) {
-      return { ...step, note: `END_STREAM · ${callOutcome(call)}`, tone: call.routine ? step.tone : stream.call.tone };
+      return { ...step, note: `END_STREAM · ${stream.call.title}`, tone: call.routine ? step.tone : stream.call.tone };
     }
     return step;
   });
-  steps.push(...resets.map((mark) => markStep(mark, stream.start)));
+  // Frames keep the order in which they passed: many share one time. A reset that is not among them came later.
+  steps.push(...resets.map((mark) => markStep(mark, stream)));
   if (call?.ended === "cut") {
-    const how = CLOSE_NAMES[stream.connection.ending?.event.how];
+    const how = stream.connection.ending?.codes[0];
     steps.push({ at: call.duration_s, from: call.from, name: "connection ends", note: how, tone: stream.call.tone });
   }
-  steps.sort((a, b) => a.at - b.at);
   const whole = frames[0]?.type === "HEADERS" && frames[0].from === "client";
   if (whole || !known.request) return withSilences(steps);
   return [{ gap: "earlier frames are not kept" }, ...withLastWords(steps, known)];
@@ -59,7 +60,9 @@ function streamSteps(stream, known, liveFrames) {
 /** A quiet stream's frames are soon overwritten by its neighbours', but when each side last sent one is still known. */
 function withLastWords(steps, known) {
   const age = known.duration_s ?? known.age_s;
-  const halves = [["client", known.request], known.response_started && ["upstream", known.response]].filter(Boolean);
+  // A response that is only its ending has been silent since the call began, and had no earlier frame.
+  const answered = known.response_started && (known.response.bytes > 0 || known.response.silence_s < age - 1e-5);
+  const halves = [["client", known.request], answered && ["upstream", known.response]].filter(Boolean);
   const lost = halves
     .map(([from, half]) => ({
       at: age - half.silence_s,
@@ -81,18 +84,19 @@ function connectionSteps(connection) {
     .flatMap((stream) => stream.marks.filter(({ event }) => event.event === "rst_stream"))
     .sort(inOrder);
   const steps = [...own.slice(-MOST_STEPS), ...resets.slice(-MOST_STEPS)].sort(inOrder).map((mark) => {
-    const step = markStep(mark, connection.start);
+    const step = markStep(mark, connection);
     return mark.event.stream ? { ...step, note: `${step.note} on ${mark.event.stream}` } : step;
   });
   const leftOut = own.length + resets.length - steps.length;
   return leftOut ? [{ gap: `${number(leftOut)} more are not drawn` }, ...steps] : steps;
 }
 
-function markStep({ event, time, tone }, start) {
+function markStep({ event, time, tone, codes }, row) {
   const closes = event.event === "connection_close";
   const name = closes ? "connection ends" : event.event.toUpperCase();
-  const note = closes ? CLOSE_NAMES[event.how] : joined([event.code, event.debug && `“${event.debug}”`], " ");
-  return { at: time - start, from: event.from, to: event.to, name, note, tone };
+  const note = closes ? codes[0] : joined([event.code, event.debug && `“${event.debug}”`], " ");
+  const clock = row.hasAge ? undefined : clockTime(time);
+  return { at: time - row.start, clock, from: event.from, to: event.to, name, note, tone };
 }
 
 /** Removes and returns the event that reports this frame. */

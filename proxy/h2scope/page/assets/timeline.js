@@ -8,9 +8,10 @@ const RANGES = [
   ["All", Infinity],
 ];
 const SHORTEST_SPAN = 0.005;
+const PRINTED_AXIS_PIXELS = 260;
 
 class Timeline {
-  /** `source` has `frames(stream)`, `rule(mark)`, `wantsChanged()` and `moreConnections()`. */
+  /** `source` has `frames(stream)`, `rule(mark, call)` and `wantsChanged()`. */
   constructor(source, lastSeconds) {
     this.source = source;
     this.lastSeconds = lastSeconds;
@@ -35,19 +36,41 @@ class Timeline {
       list.scrollTop += moved * ROW_HEIGHT;
       this.drawRows();
     }
-    if (this.chosen) this.choose(model.find(this.chosen.key) ?? this.chosen);
-    else drawDetail(null);
+    const { awaited } = this.extras;
+    if (awaited && model.find(awaited.key)) this.reveal(awaited);
+    else this.choose(this.chosen && (model.find(this.chosen.key) ?? this.chosen));
   }
 
-  /** Shows a connection, and its latest failure, whatever the filters were. */
-  reveal(connection) {
+  /** An open stream that the proxy has only counted gets its row once its whole connection is asked for. */
+  canReveal(key, connectionKey) {
+    return Boolean(this.model.find(key) ?? this.model.find(connectionKey)?.unlisted);
+  }
+
+  /** Shows this very row, whatever the filters were. Failing that, it says so and shows its connection. */
+  reveal(target) {
+    const { key, connectionKey } = target;
+    const [row, connection] = [this.model.find(key), this.model.find(connectionKey)];
     this.clearFilters();
-    if (!overlaps(connection, this.span)) this.setRange(Infinity);
-    if (this.folds.get(connection.key) === "folded") this.folds.delete(connection.key);
-    const failed = [...connection.streams.values()].filter((stream) => stream.failed).sort((a, b) => a.end - b.end);
-    this.choose(failed.at(-1) ?? connection);
+    if (row && this.folds.get(connectionKey) === "folded") this.folds.delete(connectionKey);
+    if (row && !overlaps(row, this.span)) this.setRange(Infinity);
+    if (!row && connection?.unlisted) this.setFold(connection, "whole");
+    this.select(row ?? connection ?? null);
+    this.extras.awaited = row ? null : target;
+    this.choose(this.chosen);
+    byId("timeline").scrollIntoView();
+    byId("rows").focus({ preventScroll: true });
+  }
+
+  select(row) {
+    this.choose(row);
     this.arrange();
     this.scrollToChosen();
+  }
+
+  setStale(stale) {
+    if (stale === Boolean(this.stale)) return;
+    this.stale = stale;
+    if (this.model) this.show(this.model);
   }
 
   get method() {
@@ -63,62 +86,87 @@ class Timeline {
 
   arrange() {
     const { model } = this;
-    const [code, sender, failures] = [byId("code").value, byId("sender").value, byId("failures").checked];
+    const { series, marks } = model.view;
+    const places = new Map([...marks, ...model.connections.values()].map(({ place }) => [place.name, place.proxy]));
+    const code = this.offer("code", "Any code", [...series, ...marks].flatMap((one) => one.codes ?? []));
+    const place = this.offer("place", "Seen anywhere", model.places);
+    const [sender, failures] = [byId("sender").value, byId("failures").checked];
+    const filter = { method: this.method, code, sender, failures, place, proxyOfPlace: places.get(place) };
     this.span = this.currentSpan();
-    this.filtered = Boolean(this.method || code || sender || failures);
-    const filter = { method: this.method, code, sender, failures, chosenKey: this.chosen?.key, ...this.span };
-    const { rows, marks, connections, streams } = chooseRows(model, filter, this.folds);
-    Object.assign(this, { rows, marks, anyConnection: connections > 0 });
-    const codes = [...new Set([...model.codes, code])].filter(Boolean).sort();
-    redraw(byId("code"), codes, () => [new Option("Any code", ""), codes.map((name) => new Option(name, name))]);
-    byId("code").value = code;
+    this.filtered = Object.values(filter).some(Boolean);
+    Object.assign(filter, this.span, { chosenKey: this.chosen?.key });
+    const { rows, connections, streams } = chooseRows(model, filter, this.folds);
+    Object.assign(this, { rows, anyConnection: connections > 0 });
+    byId("place").hidden = model.places.size < 2;
+    byId("sender").lastElementChild.hidden = marks.length > 0 && marks.every((mark) => mark.place.is_capture);
     byId("clear").hidden = !this.filtered;
-    fill(byId("shown"), `${plural(connections, "connection")} · ${plural(streams, "stream")}`, this.earlierFailures());
+    const kept = model.view.held < model.view.last && "Kept: ";
+    fill(byId("shown"), kept, `${plural(connections, "connection")} · ${plural(streams, "stream")}`);
+    fill(byId("caveats"), this.caveats().map((text) => el("li", text)));
     for (const [index, [, seconds]] of RANGES.entries()) {
       byId("ranges").children[index].ariaPressed = !this.zoomed && seconds === this.lastSeconds;
     }
-    drawAxis(marks, this.span);
+    drawAxis(model, filter, this.width, this.filtered);
     this.drawRows();
   }
 
-  earlierFailures() {
-    const outside = this.model.firstFailure < this.span.start || this.model.lastFailure > this.span.end;
-    return outside && el("div.warn", "There are failures outside this range");
+  /** Fills a menu, and returns what is picked in it. */
+  offer(id, any, names) {
+    const { value } = byId(id);
+    const options = [...new Set([...names, value])].filter(Boolean).sort();
+    fill(byId(id), new Option(any, ""), options.map((name) => Object.assign(el("option", name), { value: name })));
+    return (byId(id).value = value);
+  }
+
+  /** What the rows do not show. */
+  caveats() {
+    const { view, live, openMethod } = this.model;
+    const isOutside = ([first, last]) => first < this.span.start || last > this.span.end;
+    const unasked = "Open streams are listed for the earlier method filter, so some are missing until updates go on.";
+    return [
+      view.series.some((one) => one.failure && one.cells.some(isOutside)) && "There are failures outside this range.",
+      live && this.stale && openMethod !== this.method && unasked,
+      ...view.thinned,
+    ].filter(Boolean);
+  }
+
+  get width() {
+    return this.printing ? PRINTED_AXIS_PIXELS : byId("axis").clientWidth;
   }
 
   drawRows() {
     const nothing = this.model.connections.size ? "No connection in this range." : "No connections.";
-    drawSheet({
-      rows: this.rows,
-      marks: this.marks,
-      span: this.span,
-      folds: this.folds,
-      chosenKey: this.chosen?.key,
-      manyProxies: this.model.proxies.size > 1,
-      emptyText: !this.anyConnection && (this.filtered ? "Nothing matches these filters." : nothing),
-    });
+    const emptyText = !this.anyConnection && (this.filtered ? "Nothing matches these filters." : nothing);
+    const { span, width, folds, stale, printing } = this;
+    drawSheet(this.rows, this.model, { span, width, folds, stale, printing, emptyText, chosenKey: this.chosen?.key });
   }
 
   async choose(row) {
     if (row?.key !== this.chosen?.key) {
       this.extras = {};
       byId("detail").scrollTop = 0;
-      // Text that is selected in the pane would keep it as it is.
-      if (byId("detail").contains(getSelection().anchorNode)) getSelection().removeAllRanges();
     }
     this.chosen = row;
     this.drawRows();
-    if (!row || row.type === "more") return drawDetail(null);
+    if (!row?.marks) return drawDetail(null, this.extras);
     const gone = !this.model.find(row.key);
-    drawDetail(row, this.extras, gone);
-    const failure = row.type !== "lane" && reinjectable(row);
+    drawDetail(row, this.extras, gone, this.stale);
+    const [failure, call] = row.type === "lane" ? [] : reinjectable(row);
     const [frames, rule] = await Promise.all([
       row.live && !gone ? this.source.frames(row) : null,
-      this.extras.rule ?? (failure ? this.source.rule(failure) : null),
+      this.extras.rule ?? (failure ? this.source.rule(failure, call) : null),
     ]);
     if (this.chosen !== row) return;
-    this.extras = { frames: frames ?? this.extras.frames, rule };
-    drawDetail(row, this.extras, gone);
+    Object.assign(this.extras, { frames: frames ?? this.extras.frames, rule });
+    drawDetail(row, this.extras, gone, this.stale);
+  }
+
+  /** Paper cannot scroll or unfold, so it gets every row and every card. */
+  print(printing) {
+    this.printing = printing;
+    if (printing) this.closed = [...document.querySelectorAll("details:not([open], .event)")];
+    for (const node of this.closed ?? []) node.open = printing;
+    if (this.model) this.arrange();
   }
 
   indexOf(key) {
@@ -134,7 +182,7 @@ class Timeline {
 
   scrollToChosen() {
     const list = byId("rows");
-    const top = this.indexOf(this.chosen.key) * ROW_HEIGHT;
+    const top = this.indexOf(this.chosen?.key) * ROW_HEIGHT;
     list.scrollTop = Math.max(Math.min(list.scrollTop, top), top + ROW_HEIGHT - list.clientHeight);
     this.drawRows();
   }
@@ -150,8 +198,7 @@ class Timeline {
     if (row.type === "connection") return this.setFold(row, this.folds.get(row.key) === "folded" ? null : "folded");
     if (row.type !== "more") return byId("detail").focus();
     const index = this.indexOf(row.key);
-    if (row.connection) this.setFold(row.connection, "whole");
-    else this.source.moreConnections();
+    this.setFold(row.connection, "whole");
     this.moveTo(index - 1);
   }
 
@@ -176,7 +223,7 @@ class Timeline {
   }
 
   clearFilters() {
-    for (const id of ["method", "code", "sender"]) byId(id).value = "";
+    for (const id of ["method", "code", "sender", "place"]) byId(id).value = "";
     byId("failures").checked = false;
     this.filtersChanged();
   }
@@ -188,7 +235,7 @@ class Timeline {
   }
 
   bindControls() {
-    for (const id of ["method", "code", "sender", "failures"]) byId(id).oninput = () => this.filtersChanged();
+    for (const id of ["method", "code", "sender", "place", "failures"]) byId(id).oninput = () => this.filtersChanged();
     byId("clear").onclick = () => {
       this.clearFilters();
       byId("method").focus();
@@ -209,13 +256,15 @@ class Timeline {
       press.preventDefault();
       byId("method").focus();
     });
+    onbeforeprint = () => this.print(true);
+    onafterprint = () => this.print(false);
     new ResizeObserver(() => this.model && this.arrange()).observe(byId("rows"));
   }
 
   bindRows() {
     const list = byId("rows");
     list.onscroll = () => this.drawRows();
-    // Not a click: a refresh between press and release replaces the row, and the click would be lost.
+    // Not a click: a refresh between press and release can move the row.
     list.onmousedown = (press) => {
       const row = this.rows[press.target.closest(".row")?.dataset.index];
       if (!row || press.button) return;

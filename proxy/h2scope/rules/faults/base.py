@@ -12,14 +12,16 @@ from h2scope.wire.headers import Field
 
 Subject = Literal["connection", "stream", "message"]
 MOMENTS: dict[str, Subject] = {
-    **dict.fromkeys(("connect", "client_goaway", "connection_age", "connection_idle"), "connection"),
+    **dict.fromkeys(("connect", "client_goaway", "connection_age", "connection_idle", "socket_idle"), "connection"),
     **dict.fromkeys(("request", "response", "trailers", "age", "idle", "now"), "stream"),
     **dict.fromkeys(("request_message", "response_message"), "message"),
 }
-TIMED_MOMENTS = ("age", "idle", "connection_age", "connection_idle")
+TIMED_MOMENTS = ("age", "idle", "connection_age", "connection_idle", "socket_idle")
 MESSAGE_MOMENTS = ("request_message", "response_message")
 ONCE_CONNECTED = tuple(moment for moment in MOMENTS if moment != "connect")
 FAULTS: dict[str, type[BaseFault]] = {}
+# Is shown a stream's later messages. True passes one, False drops it, and None passes it and all that follow.
+Sieve = Callable[[bytes], bool | None]
 
 
 class Target(Protocol):
@@ -31,6 +33,8 @@ class Target(Protocol):
     # The stream whose moment it is; 0 at a connection's moment.
     stream_id: int
     may_have_run: bool
+    # For a fault with a `method`: the message of the moment, without its prefix. Of a large one, only the start.
+    message: bytes
 
     def reset(self, code: int, to: Side) -> None: ...
     def finish(self, trailers: list[Field]) -> None: ...
@@ -43,6 +47,8 @@ class Target(Protocol):
 
     def keep(self, size: int) -> None: ...
     def rewrite(self) -> None: ...
+    def replace(self, *messages: bytes) -> None: ...
+    def sift(self, sieve: Sieve) -> None: ...
 
     def ping(self, to: Side, then: Callable[[], None] | None = None) -> None: ...
     def settings(self, to: Side, values: dict[int, int]) -> None: ...
@@ -60,6 +66,10 @@ class BaseFault(Model, kw_only=True, frozen=True):
     """A subclass's fields are its arguments in a rule file, and its docstring is its description in the schema."""
 
     name: ClassVar[str]
+    # The argument that can be written alone, as in `delay: 2s`.
+    main_argument: ClassVar[str | None] = None
+    # The one method whose messages it understands.
+    method: ClassVar[str | None] = None
     moments: ClassVar[tuple[str, ...]] = tuple(MOMENTS)
     # The narrowest subject it can act on. A stream's moment has a connection too, and a message's has both.
     subject: ClassVar[Subject] = "connection"
@@ -81,6 +91,10 @@ class BaseFault(Model, kw_only=True, frozen=True):
 
     def apply(self, target: Target) -> None:
         raise NotImplementedError
+
+    def suits(self, message: bytes) -> bool:
+        """For a fault with a `method`: whether it can act on this message. Others do not count as matches."""
+        return True
 
     def lasts(self, random: Random) -> float:
         """How long it pauses its target, and so how long the rule's next fault waits."""

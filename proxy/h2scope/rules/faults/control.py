@@ -18,6 +18,7 @@ class SendGoaway(BaseFault, kw_only=True, frozen=True):
     """Send one GOAWAY, or gRPC's two-step drain."""
 
     name, needs = "goaway", "h2"
+    main_argument = "code"
     code: ErrorCode = codes.NO_ERROR
     debug: str = ""
     last_stream: LastStream = None

@@ -22,6 +22,7 @@ class ResetStream(BaseFault, kw_only=True, frozen=True):
     """Reset the stream."""
 
     name, moments, subject, needs, ends = "rst_stream", ONCE_CONNECTED, "stream", "h2", True
+    main_argument = "code"
     code: ErrorCode = codes.INTERNAL_ERROR
     to: Side = "client"
     may_have_run: bool = False
@@ -41,6 +42,7 @@ class Status(BaseFault, kw_only=True, frozen=True):
     """End the call with this gRPC status."""
 
     name, moments, subject, needs, ends = "status", ONCE_CONNECTED, "stream", "h2", True
+    main_argument = "code"
     code: StatusCode
     message: str = ""
     trailers: dict[str, str] = {}
@@ -67,6 +69,7 @@ class Http(BaseFault, kw_only=True, frozen=True):
 
     name, subject, needs, ends, replaces_response = "http", "stream", "http", True, True
     moments = ("request", "request_message", "response", "now", "age", "idle")
+    main_argument = "status"
     status: Annotated[int, Meta(ge=200, le=999)]
     headers: dict[str, str] = {}
     body: str = ""

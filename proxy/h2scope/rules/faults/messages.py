@@ -23,6 +23,7 @@ class Truncate(BaseFault, kw_only=True, frozen=True):
     """Pass only the length prefix and the start of this message."""
 
     name, moments, subject, needs = "truncate", MESSAGE_MOMENTS, "message", "h2"
+    main_argument = "bytes"
     bytes: Size
 
     def apply(self, target: Target) -> None:

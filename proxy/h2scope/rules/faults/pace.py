@@ -16,6 +16,7 @@ class Delay(BaseFault, kw_only=True, frozen=True):
     """Hold it, then pass it on."""
 
     name, narrows = "delay", True
+    main_argument = "duration"
     duration: Duration
     jitter: Duration = 0.0
     to: Directions | None = None
@@ -37,6 +38,7 @@ class Throttle(BaseFault, kw_only=True, frozen=True):
     """Limit bytes a second."""
 
     name, narrows = "throttle", True
+    main_argument = "rate"
     rate: Annotated[Rate, Meta(ge=1)]
     to: Directions = "client"
 
@@ -48,6 +50,7 @@ class Stall(BaseFault, kw_only=True, frozen=True):
     """The stream goes silent; PINGs still pass."""
 
     name, moments, needs = "stall", ONCE_CONNECTED, "http"
+    main_argument = "duration"
     subject: ClassVar[Subject] = "stream"
     duration: Duration | None = None
     to: Directions = "client"
@@ -72,6 +75,7 @@ class Fragment(BaseFault, kw_only=True, frozen=True):
     """Tiny or padded DATA frames; tiny writes on any other protocol."""
 
     name, narrows, prefers_frames = "fragment", True, True
+    main_argument = "size"
     size: Annotated[Size, Meta(ge=1, le=16_384)] = 1
     padding: Annotated[Size, Meta(le=255)] = 0
     to: Directions = "client"

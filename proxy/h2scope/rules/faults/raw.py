@@ -12,6 +12,7 @@ class CloseConnection(BaseFault, kw_only=True, frozen=True):
     """End the connection."""
 
     name = "close"
+    main_argument = "how"
     how: Literal["fin", "reset"] = "fin"
     after_bytes: Size | None = None
     to: Side = "client"
@@ -30,6 +31,7 @@ class Prepend(BaseFault, kw_only=True, frozen=True):
     """Send bytes ahead of the client's first."""
 
     name, moments = "prepend", ("connect",)
+    main_argument = "hex"
     hex: HexBytes
 
     def apply(self, target: Target) -> None:

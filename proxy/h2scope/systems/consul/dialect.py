@@ -2,18 +2,20 @@
 
 import re
 from typing import Any
-from urllib.parse import parse_qs
+from urllib.parse import parse_qs, unquote_to_bytes
 
-from h2scope.connection.dialect import Dialect, HttpAnswer
+from h2scope.connection.dialect import Dialect, Glimpses, Guess, HttpAnswer
 from h2scope.connection.reader import MessageReader
 from h2scope.diagnosis.phrases import Phrases
 from h2scope.diagnosis.rows import rows_in
 from h2scope.state.link import Link
+from h2scope.state.load import LOCAL, READ, WRITE
 from h2scope.state.stream import Route, Stream
 from h2scope.state.units import parse_duration
-from h2scope.systems.consul import causes, errors, limits, type_bytes
+from h2scope.systems.consul import causes, errors, inference, limits, type_bytes
 from h2scope.systems.consul.causes import SUBSCRIBE
 from h2scope.wire.first_bytes import Opening
+from h2scope.wire.paths import keep_known
 from h2scope.wire.protobuf import BYTES, Fields
 from h2scope.wire.text import wire_text
 
@@ -30,9 +32,20 @@ _LONG_LIVED = re.compile(r"/envoy\.service\.\w+\.v\w+\.\w+/(Stream|Delta)|/hashi
 
 # After these the next part of the path is an operation; after the others it is a key or a name.
 _ROUTE = re.compile(
-    r"/v1/(?:(?:acl|agent|catalog|connect|coordinate|event|health|internal|operator|session|status)/[a-z-]{1,24}"
+    r"/v1/(?:(?:acl|agent|catalog|connect|coordinate|event|health|internal|operator|session|status)/[^/]+"
     r"|config|discovery-chain|kv|peerings?|query|snapshot|txn)(?=/|$)"
 )
+# A client can put anything in an operation's place, so longer words must be Consul's.
+_WORDS = frozenset((
+    "audit-hash", "auth-method", "auth-methods", "authorize", "autopilot", "binding-rule", "binding-rules", "bootstrap",
+    "catalog", "checks", "config", "connect", "coordinate", "create", "datacenters", "deregister", "destroy",
+    "discovery-chain", "federation-state", "federation-states", "force-leave", "gateway-services", "health", "ingress",
+    "intentions", "internal", "keyring", "leader", "license", "logout", "maintenance", "members", "metrics", "monitor",
+    "node-services", "operator", "peering", "peerings", "policies", "policy", "register", "reload", "replication",
+    "segment", "service", "service-virtual-ip", "services", "session", "snapshot", "status", "templated-policies",
+    "templated-policy", "tokens", "update", "utilization", "version",
+))  # fmt: skip
+_KV = "/v1/kv/"
 _ENDLESS_ROUTES = ("/v1/agent/monitor", "/v1/snapshot")
 _DEFAULT_WAIT, _LONGEST_WAIT = 300.0, 600.0
 # An error's body can quote the request, so only Consul's own phrases are kept.
@@ -91,22 +104,35 @@ class ConsulDialect(Dialect):
 
     def describe(self, route: Route) -> MessageReader | None:
         if route.name == SUBSCRIBE or _LONG_LIVED.match(route.name):
-            route.system, route.long_lived = self.name, True
+            route.system, route.long_lived, route.is_watch = self.name, True, True
         elif route.name.startswith("/hashicorp.consul."):
             route.system = self.name
         return SubscribeReader(request_bytes=4096, response_bytes=32) if route.name == SUBSCRIBE else None
 
+    def guess(self, link: Link, glimpses: Glimpses) -> Guess | None:
+        return Guess(frozenset([SUBSCRIBE])) if inference.is_subscription(glimpses) else None
+
     def http_route(self, path: str) -> str | None:
         found = _ROUTE.match(path)
-        return found[0] if found else None
+        return keep_known(found[0], _WORDS) if found else None
 
     def http_request(self, stream: Stream, query: bytes) -> None:
         if stream.route.name.endswith(_ENDLESS_ROUTES):
             stream.long_lived = True
         values = {name: given[0] for name, given in parse_qs(query[:2048].decode("latin-1")).items()}
         if values.get("index", "0").strip("0") or "hash" in values:
-            stream.long_lived = True
+            stream.long_lived = stream.is_watch = True
             stream.detail = {"blocking": True, "wait_s": _wait(values.get("wait", ""))}
+        flags = {part.partition(b"=")[0] for part in query[:2048].split(b"&")}
+        # Only a consistent read asks the quorum. Any other is answered by the leader alone.
+        is_read = stream.verb in (b"GET", b"HEAD")
+        stream.work = (READ if b"consistent" in flags else LOCAL) if is_read else WRITE
+        if stream.route.name == "/v1/session/create":
+            stream.route.creates = "sessions"
+        if stream.path.startswith(_KV):
+            stream.extent = "for a whole tree" if is_read and flags & {b"recurse", b"keys"} else ""
+            if self.scope.reads_keys():
+                self.scope.note_key(stream, unquote_to_bytes(stream.path.removeprefix(_KV)))
 
     def http_response(self, link: Link, stream: Stream, answer: HttpAnswer, now: float) -> None:
         if any(name.startswith(b"x-consul-") for name in answer.headers):

@@ -6,13 +6,14 @@
 from h2scope.catalogue import System
 from h2scope.diagnosis.health import NO_LEADER
 from h2scope.diagnosis.rows import rows_in
-from h2scope.systems.etcd import errors, http_errors, limits, survey, watch_errors
+from h2scope.systems.etcd import errors, faults, http_errors, limits, survey, watch_errors  # noqa: F401  (adds a fault)
 from h2scope.systems.etcd.dialect import EtcdDialect
 from h2scope.systems.etcd.findings import (
     advertised,
     alarms,
     cluster,
     elections,
+    history,
     incidents,
     joining,
     judge,
@@ -24,15 +25,19 @@ from h2scope.systems.etcd.findings import (
     quorum,
     seating,
     vitals,
+    watch_gaps,
+    watchers,
+    writes,
 )
+from h2scope.systems.etcd.roles import ROLES
 from h2scope.systems.etcd.survey import EtcdSurvey
 
 # fmt: off
 PRODUCT = System("etcd", rank=1, dialect=EtcdDialect, survey=EtcdSurvey, ports=[2379, 2380, 4001],
-    error_prefixes=(errors.PREFIX,),
+    error_prefixes=(errors.PREFIX,), roles=ROLES,
     rows=rows_in(errors, http_errors, limits, watch_errors,
         quorum, membership, cluster, elections, judge, alarms, leadership, leases, lease_ttl, joining, advertised,
-        vitals, survey, seating, incidents, locks),
+        vitals, survey, seating, incidents, locks, history, watch_gaps, watchers, writes),
     hints={
         "avoid-goaway": "With npm's etcd3, keep one watcher open in the election's namespace so that it sends no "
             "GOAWAY, or set `faultHandling` to retry with no circuit breaker.",
@@ -55,6 +60,8 @@ PRODUCT = System("etcd", rank=1, dialect=EtcdDialect, survey=EtcdSurvey, ports=[
         "separate-port": "On etcd's TLS port, also set --listen-client-http-urls (3.4.25, 3.5.8).",
         "server-certificate": "etcd: --cert-file, --key-file",
         "server-tls": "etcd: https:// in --listen-client-urls, --cert-file, --key-file",
+        "slow-commit": "`h2scope probe --cluster` times each etcd member's disk and peers",
+        "slow-log": "etcd: `took too long`",
         "tls-versions": "etcd: --tls-min-version, --cipher-suites",
         "token-ttl": "etcd: --auth-token-ttl",
         "trusted-ca": "etcd: --trusted-ca-file",

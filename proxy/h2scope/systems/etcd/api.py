@@ -89,11 +89,16 @@ _WATCH_CREATE = Shape(
     range_end=Field(2, "bytes"),
     start_revision=Field(3, "int"),
     progress_notify=Field(4, "bool"),
+    filters=Field(5, "bytes"),
     prev_kv=Field(6, "bool"),
     watch_id=Field(7, "int"),
     fragment=Field(8, "bool"),
 )
-_WATCH = Shape(create_request=Field(1, _WATCH_CREATE), cancel_request=Field(2, Shape(watch_id=Field(1, "int"))))
+_WATCH = Shape(
+    create_request=Field(1, _WATCH_CREATE),
+    cancel_request=Field(2, Shape(watch_id=Field(1, "int"))),
+    progress_request=Field(3, Shape()),
+)
 _EVENT = Shape(type=Field(1, ("PUT", "DELETE")), kv=Field(2, _KEY_VALUE), prev_kv=Field(3, _KEY_VALUE))
 _WATCHED = _response(
     watch_id=Field(2, "int"),
@@ -128,6 +133,9 @@ _STATUS = _response(
     errors=Field(8, "bytes", repeated=True),
     dbSizeInUse=Field(9, "int"),
     isLearner=Field(10, "bool"),
+    storageVersion=Field(11, "bytes"),
+    dbSizeQuota=Field(12, "int"),
+    downgradeInfo=Field(13, "bytes"),
 )
 _ALARMS = ("NONE", "NOSPACE", "CORRUPT")
 _ALARM = Shape(action=Field(1, ("GET", "ACTIVATE", "DEACTIVATE")), memberID=Field(2, "id"), alarm=Field(3, _ALARMS))
@@ -168,7 +176,7 @@ METHODS: dict[str, tuple[Shape, Shape]] = {
     MAINTENANCE + "Alarm": (_ALARM, _response(alarms=Field(2, _RAISED_ALARM, repeated=True))),
     MAINTENANCE + "HashKV": (
         Shape(revision=Field(1, "int")),
-        _response(hash=Field(2, "uint"), compact_revision=Field(3, "int")),
+        _response(hash=Field(2, "uint"), compact_revision=Field(3, "int"), hash_revision=Field(4, "int")),
     ),
     MAINTENANCE + "MoveLeader": (Shape(targetID=Field(1, "id")), _response()),
     AUTH + "Authenticate": (Shape(name=Field(1, "bytes")), _response()),
@@ -183,6 +191,14 @@ METHODS: dict[str, tuple[Shape, Shape]] = {
     ELECTION + "Observe": (_NAME, _ELECTED),
     ELECTION + "Resign": (Shape(leader=Field(1, _LEADER_KEY)), _response()),
 }
+
+ALL_METHODS = (
+    *METHODS,
+    *(MAINTENANCE + name for name in ("Defragment", "Hash", "Snapshot", "Downgrade")),
+    *(AUTH + "Auth" + name for name in ("Enable", "Disable", "Status")),
+    *(AUTH + "User" + name for name in ("Add", "Get", "List", "Delete", "ChangePassword", "GrantRole", "RevokeRole")),
+    *(AUTH + "Role" + name for name in ("Add", "Get", "List", "Delete", "GrantPermission", "RevokePermission")),
+)
 
 # These wait for something other than the server's own speed, or work through the whole database.
 LONG_LIVED = frozenset(

@@ -5,13 +5,9 @@ from h2scope.state.endings import Ending
 from h2scope.state.link import Link
 from h2scope.state.stream import Stream
 from h2scope.systems.etcd.clusters import MOST_URLS, Clusters
-from h2scope.systems.etcd.readers import HeaderReader
 from h2scope.systems.etcd.state import Cluster
 from h2scope.wire.message import Message
-from h2scope.wire.shapes import Shape
-from h2scope.wire.text import wire_text
 
-KEY_BYTES = 1024
 STATUS_BYTES = 4096
 MEMBER_LIST_BYTES = 64 * 1024
 
@@ -39,22 +35,6 @@ class CallReader(MessageReader):
 
     def ended(self, link: Link, stream: Stream, ending: Ending) -> None:
         self.clusters.describe_call(link, stream, ending)
-
-
-class KeyReader(CallReader):
-    """With --log-keys, adds the first key of a request to its call's event."""
-
-    def __init__(self, responses: HeaderReader, shape: Shape) -> None:
-        super().__init__(responses.clusters, KEY_BYTES, responses.response_bytes)
-        self._responses = responses
-        self._shape = shape
-
-    def request(self, link: Link, stream: Stream, data: bytes, start: int, end: int, now: float) -> None:
-        for key in self._shape.keys(data[start:end])[:1]:
-            stream.add_detail("key", wire_text(key))
-
-    def response(self, link: Link, stream: Stream, data: bytes, start: int, end: int, now: float) -> None:
-        self._responses.response(link, stream, data, start, end, now)
 
 
 class StatusReader(CallReader):

@@ -19,11 +19,13 @@ _ROSTER_FRESH = 0.1
 
 
 def listed_members(entries: list[Message]) -> list[ListedMember]:
+    """An entry without an id is no member: `etcd grpc-proxy` lists itself so, in place of the members."""
     return [
         ListedMember(
             one.unsigned(1), one.text(2), one.texts(3)[:MOST_URLS], one.texts(4)[:MOST_URLS], bool(one.unsigned(5))
         )
         for one in entries
+        if one.unsigned(1)
     ]
 
 
@@ -102,7 +104,7 @@ class Clusters:
     def note_members(self, link: Link, cluster: Cluster, entries: list[Message], now: float) -> None:
         if len(entries) > self.scope.limits.members:
             self.scope.passed_limit("members", "kept only the start of an etcd member list", now, link)
-        cluster.listed = listed_members(entries[: self.scope.limits.members])
+        cluster.listed = listed_members(entries[: self.scope.limits.members]) or cluster.listed
 
     def find(self, link: Link, cluster_id: int, now: float) -> Cluster:
         if cluster_id not in self.by_id:

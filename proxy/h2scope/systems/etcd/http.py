@@ -13,31 +13,42 @@ from h2scope.state.stream import Stream
 from h2scope.systems.etcd import errors, http_errors, limits
 from h2scope.systems.etcd.clusters import MOST_URLS, Clusters
 from h2scope.systems.etcd.errors import V2_RAFT_INTERNAL
+from h2scope.wire.paths import keep_known
 from h2scope.wire.text import wire_text
 
-# Only the parts of a path that cannot be a key or a user's name.
+# The parts of a path that name an operation. A client can put anything there, so longer words must be etcd's.
 _ROUTE = re.compile(
     r"(/v2/(?:keys|members|machines|auth|stats)"
-    r"|/v3(?:alpha|beta)?/(?:watch|(?:kv|lease|cluster|maintenance|auth|lock|election)(?:/[a-z_-]{1,20}){1,2})"
+    r"|/v3(?:alpha|beta)?/(?:watch|(?:kv|lease|cluster|maintenance|auth|lock|election)(?:/[^/]+){1,2})"
     r"|/health|/livez|/readyz|/version)(?:/|$)"
 )
+_WORDS = frozenset((
+    "authenticate", "campaign", "changepw", "cluster", "compaction", "defragment", "delete", "deleterange", "disable",
+    "downgrade", "election", "enable", "hashkv", "health", "keepalive", "leader", "leases", "machines", "maintenance",
+    "member", "members", "observe", "proclaim", "promote", "readyz", "remove", "resign", "revoke", "snapshot", "status",
+    "timetolive", "transfer-leadership", "unlock", "update", "version",
+))  # fmt: skip
 _WAITS = ("/watch", "/lease/keepalive", "/lock/lock", "/election/campaign", "/election/observe", "/snapshot")
 _LISTS = ("/v2/members", "/v2/machines")
 _CLIENT_URLS = re.compile(rb'"clientURLs":\[([^\]]*)')
 _URL = re.compile(rb"https?://[\w.:\[\]-]+")
-_V2_WAIT = re.compile(rb"(?:^|&)wait=true(?:&|$)")
+# As Go's ParseBool reads it.
+_V2_WAIT = re.compile(rb"(?:^|&)wait=(?:true|True|TRUE|[1tT])(?:&|$)")
 _V2_CODE = re.compile(rb'"errorCode":\s*([0-9]{1,4})')
+# By code, what a v2 error's `cause` holds. That of a failed comparison or of a malformed form holds values.
+_CAUSE_IS_AN_ERROR = range(V2_RAFT_INTERNAL, 400)
+_CAUSE_IS_AT_MOST_A_KEY = (100, *range(102, 111), *range(200, 210), 211, 212, 400, 401)
 _PHRASES = Phrases(rows_in(errors, http_errors, limits))
 
 
 class V2Error(NamedTuple):
     code: int
     message: str
-    # Below code 300 this is the key.
     cause: str
 
     def describe(self, with_key: bool = False) -> str:
-        cause = f" ({self.cause})" if self.cause and (with_key or V2_RAFT_INTERNAL <= self.code < 400) else ""
+        may_tell = self.code in _CAUSE_IS_AN_ERROR or (with_key and self.code in _CAUSE_IS_AT_MOST_A_KEY)
+        cause = f" ({self.cause})" if self.cause and may_tell else ""
         return f"errorCode {self.code}: {self.message}{cause}" if self.message else f"errorCode {self.code}"
 
 
@@ -51,15 +62,15 @@ class _ErrorBody(msgspec.Struct, rename={"code": "errorCode"}):
 
 def route_of(path: str) -> str | None:
     match = _ROUTE.match(path)
-    return match[1] if match else None
+    return keep_known(match[1], _WORDS) if match else None
 
 
 def note_request(stream: Stream, query: bytes) -> None:
     route = stream.route.name
     stream.wants_body = route == "/health" or route in _LISTS
     stream.answers_at_once = route.endswith("/watch")
-    if route.endswith(_WAITS) or (route.endswith("/v2/keys") and _V2_WAIT.search(query)):
-        stream.long_lived = True
+    stream.is_watch = stream.answers_at_once or (route.endswith("/v2/keys") and bool(_V2_WAIT.search(query)))
+    stream.long_lived |= stream.is_watch or route.endswith(_WAITS)
 
 
 def note_response(clusters: Clusters, link: Link, stream: Stream, answer: HttpAnswer, now: float) -> None:

@@ -71,9 +71,14 @@ class KeepAliveReader(CallReader):
         lease = _known_lease(self.clusters, link, request.signed(1))
         if lease is None or lease.gone_at is not None:
             return
+        _note_try(lease, now)
         if lease.stream is None or not (lease.stream.failed or is_unanswered(lease) or now > lease.expires_at):
             lease.stream = carrier
             lease.asked_at = now
+
+    def offered(self, link: Link, stream: Stream, from_client: bool, message: bytes, now: float) -> None:
+        if from_client and (lease := _known_lease(self.clusters, link, Message(message).signed(1))):
+            _note_try(lease, now)
 
     def answered(self, link: Link, stream: Stream, cluster: Cluster, response: Message, now: float) -> None:
         lease = _find_lease(self.scope, link, cluster, response.signed(2), now)
@@ -149,12 +154,18 @@ def _is_running_out(lease: KnownLease, now: float) -> bool:
 
 def _freeze(scope: Scope, lease: KnownLease) -> SeenLease:
     if (carrier := lease.stream) is None:
-        return SeenLease.of(lease, carrier=None, ending=None, failed=False, unanswered=False)
+        return SeenLease.of(
+            lease, caller=None, carrier=None, ending=None, failed=False, unanswered=False, has_gap=False
+        )
+    listener = scope.listeners.get(carrier.listener)
     link, ending = scope.links.get(carrier.link_id), carrier.ending
     stream = link.streams.get(carrier.stream_id) if link else None
     rule = ending.rule if ending else link.place(stream).rule if link and stream else None
     place = Place(carrier.listener, carrier.link_id, carrier.stream_id, rule)
-    return SeenLease.of(lease, carrier=place, ending=ending, failed=carrier.failed, unanswered=is_unanswered(lease))
+    return SeenLease.of(
+        lease, caller=carrier.caller, carrier=place, ending=ending, failed=carrier.failed,
+        unanswered=is_unanswered(lease), has_gap=listener is not None and listener.missed_at >= lease.renewed_at,
+    )  # fmt: skip
 
 
 def is_unanswered(lease: KnownLease) -> bool:
@@ -167,9 +178,14 @@ def is_unanswered(lease: KnownLease) -> bool:
     return ending.how != "unseen" and ending.at - lease.asked_at > SLACK_SECONDS
 
 
+def _note_try(lease: KnownLease, now: float) -> None:
+    if now < lease.renewed_at + lease.ttl:
+        lease.tried_at = now
+
+
 def _carrier_of(link: Link, stream: Stream) -> KeepAliveStream:
     if not isinstance(stream.notes, KeepAliveStream):
-        stream.notes = KeepAliveStream(link.listener.name, link.id, stream.id)
+        stream.notes = KeepAliveStream(link.listener.name, link.id, stream.id, stream.caller)
     return stream.notes
 
 

@@ -3,8 +3,10 @@
 from collections.abc import Mapping, Sequence
 
 from h2scope.diagnosis.facts import ListedMember
+from h2scope.state.callers import Caller
 from h2scope.state.endings import Ending
 from h2scope.state.observations import Observation, Place, Seen
+from h2scope.systems.etcd.digests import KeyRange
 from h2scope.systems.etcd.state import TermChange, hex_id, lease_name
 
 # TTLs are whole seconds, and an answer is seen a little after etcd made it.
@@ -53,11 +55,15 @@ class SeenLease(Seen, frozen=True):
     renewals: int
     expires_at: float
     asked_at: float | None
-    # Of the call that renews it: where it is, how it ended, whether that was a failure, and whether an answer is due.
+    tried_at: float
+    # Of the call that renews it: whose it is, where, how it ended, whether that was a failure, and if an answer is due.
+    caller: Caller | None
     carrier: Place | None
     ending: Ending | None
     failed: bool
     unanswered: bool
+    # A capture has missed frames since its last renewal.
+    has_gap: bool
 
 
 class Roster(Observation, frozen=True):
@@ -108,9 +114,17 @@ class WatchCancelled(Observation, frozen=True):
 
     watch_id: int
     key: str | None
+    prefix: str | None
     reason: str | None
     start_revision: int | None
     compact_revision: int | None
+    # Its client and the digest of its keys, which stay the same on a new connection.
+    asker: tuple[Caller, int]
+
+
+def watched(key: str | None, prefix: str | None) -> str:
+    """Words to follow "watch 3", as far as its key may be shown."""
+    return f" on {key!r}" if key is not None else f" under {prefix}" if prefix else ""
 
 
 class HolderWithoutLease(Observation, frozen=True):
@@ -119,3 +133,118 @@ class HolderWithoutLease(Observation, frozen=True):
     key: str | None
     create_revision: int
     waiting: int
+
+
+class SeenWatch(Seen, frozen=True):
+    keys: KeyRange
+    start_revision: int
+    key: str | None
+    prefix: str
+    is_marked: bool
+    id: int
+    created_at: float
+    created_revision: int
+    responses: int
+    last_key: int
+    last_version: int
+    # The client has had every event up to this revision.
+    through: int
+    # The revisions of later events that reached the proxy, and not the client.
+    withheld: Sequence[int]
+
+
+class AboutClient(Observation, frozen=True, kw_only=True):
+    caller: Caller
+    # 0 if no answer has named it yet.
+    cluster: int
+
+
+class WatchAsked(AboutClient, frozen=True):
+    """For keys on which a watch has lately lapsed."""
+
+    digest: int
+    # Its answer is still to come.
+    is_pending: bool
+
+
+class WatchCreated(AboutClient, frozen=True):
+    watch: SeenWatch
+    link_opened_at: float
+    # Since when reads of these keys have been looked for; infinite if they have not.
+    followed_since: float
+
+
+class WatchesLapsed(AboutClient, frozen=True):
+    """They ended through no wish of their client's. While any keys are followed, every Watch call's end is one."""
+
+    watches: Sequence[SeenWatch]
+    # As a clause: `its stream was reset with CANCEL by the next hop`.
+    fate: str
+    # etcd cancelled the watch, and its stream goes on.
+    is_cancelled: bool
+    # The call failed before it had any watch.
+    was_a_try: bool
+    # The latest revision that had been seen then.
+    revision: int
+    # A Range has passed unread since.
+    may_have_read: bool
+    # How many members the cluster has that do not answer through this proxy; None without a member list.
+    unseen_members: int | None
+
+
+class KeyTold(AboutClient, frozen=True):
+    """One of the first events of a watch on keys on which another has lately lapsed."""
+
+    watch_id: int
+    digest: int
+    key: int
+    version: int
+    revision: int
+
+
+class KeysRead(AboutClient, frozen=True):
+    """A Range has succeeded while some watch had lapsed."""
+
+    keys: KeyRange
+    # The watched prefixes under which it began, as a later page of a list does.
+    marks: Sequence[int]
+
+
+class Change(Seen, frozen=True):
+    cluster: int
+    revision: int
+    marks: Sequence[int]
+    is_exact: bool
+
+
+class Changes(Observation, frozen=True):
+    """The writes that were seen since the last of these. It comes only while a detector may need them."""
+
+    changes: Sequence[Change]
+
+
+class SeenWrite(Seen, frozen=True):
+    digest: int
+    is_whole: bool
+    before: int
+    before_at: float
+    revision: int
+    sent_at: float
+    place: Place
+    ending: Ending | None
+    # The upstream had begun an answer that was no error.
+    was_answered: bool
+
+
+class WriteSentAgain(AboutClient, frozen=True):
+    """The client got no result for `first`, and etcd has applied `second`, which is the same."""
+
+    method: str
+    first: SeenWrite
+    second: SeenWrite
+
+
+class WriteRecurred(Observation, frozen=True):
+    """A write that was sent again has come once more, with no failure to account for it."""
+
+    digest: int

@@ -21,6 +21,7 @@ from h2scope.diagnosis.facts import (
     fits_a_header,
 )
 from h2scope.events import Severity
+from h2scope.state.load import LOCAL, WRITE
 from h2scope.state.units import counted
 from h2scope.systems.etcd import api, metrics
 from h2scope.systems.etcd.clusters import MOST_URLS, listed_members
@@ -148,6 +149,10 @@ class EtcdSurvey(Survey):
         return [
             (what, call) for what, call in calls.items() if call and not call.ok and call.seconds >= _READ_TIMEOUT * 0.9
         ]
+
+    def times_of_work(self) -> dict[str, float]:
+        calls = {LOCAL: self.status_call, WRITE: self.alarm_call}
+        return {work: call.seconds for work, call in calls.items() if call and call.ok}
 
     def gauges(self) -> list[metrics.Gauge]:
         return list(self.vitals.gauges(self.peers)) if self.vitals else []
@@ -302,6 +307,9 @@ class EtcdSurvey(Survey):
 
     def _voters_steps(self) -> Iterator[tuple[str, bool, str]]:
         listing = None if self.members else self.member_list_call
+        if listing is not None and listing.ok and Message(listing.body).messages(2):
+            yield "members", True, "not shown: a grpc-proxy lists itself in their place"
+            listing = None
         for step, call in (("members", listing), ("leader-read", self.leader_read), ("read", self.read)):
             if call is not None:
                 yield step, call.ok or call.wants_login, str(call)

@@ -9,7 +9,7 @@ from h2scope.diagnosis.signs import Sign
 from h2scope.state.recent import Recent
 from h2scope.state.units import format_duration
 from h2scope.systems.etcd.findings.quorum import MOST_LINES
-from h2scope.systems.etcd.observations import Roster, SeenMember, WatchCancelled
+from h2scope.systems.etcd.observations import Roster, SeenMember, WatchCancelled, watched
 from h2scope.systems.etcd.state import hex_id
 
 # Longer than a member needs to hear of an election and apply its first entry.
@@ -21,7 +21,7 @@ _STUCK_TRIES, _STUCK_SECONDS = 3, 10.0
 
 def _watch_evidence(seen: WatchCancelled) -> list[str]:
     watch = "a new watch" if seen.watch_id < 0 else f"watch {seen.watch_id}"
-    on_key = f" on {seen.key!r}" if seen.key is not None else ""
+    on_key = watched(seen.key, seen.prefix)
     began = f"it began at revision {seen.start_revision}, and " if seen.start_revision else ""
     gone = [f"{began}the history before revision {seen.compact_revision} is gone"] if seen.compact_revision else []
     return [f"{watch}{on_key} of stream {seen.place.stream} was cancelled: {seen.reason}", *gone]
@@ -66,14 +66,14 @@ class Relists(Detector):
 
     def __init__(self, desk: Desk) -> None:
         super().__init__(desk)
-        # By connection and revision: when it was first asked for in vain, and how often.
+        # By client, keys and revision: when it was first asked for in vain, and how often.
         self._tries: Recent[tuple[float, int]] = Recent(desk.limits.findings)
 
     @sees(WatchCancelled)
     def cancelled(self, seen: WatchCancelled) -> Iterator[Verdict]:
         if not (seen.compact_revision and seen.start_revision):
             return
-        key = (seen.place.conn, seen.start_revision, seen.key)
+        key = (seen.asker, seen.start_revision)
         since, tries = self._tries.get(key) or (seen.at, 0)
         self._tries.set(key, (since, tries + 1))
         if tries + 1 >= _STUCK_TRIES and seen.at - since >= _STUCK_SECONDS:

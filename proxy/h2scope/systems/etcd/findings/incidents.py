@@ -55,12 +55,12 @@ MEMBER_DOWN = Kind("member-down", "info",
     "for `--member-down-time`, and an `error` if no other member is seen to serve. It needs a listener for each "
     "member; see [Clusters](etcd.md#clusters).",
     "Nothing to do during a restart. Otherwise check the member on its own machine and start it, and stop no other "
-    "member until it is back. Clients that have no other endpoint fail meanwhile.", needs="a proxy", count=0)
+    "member until it is back. Clients that have no other endpoint fail meanwhile.", count=0)
 QUORUM_LOST = Kind("quorum-lost", "error",
     "Too many members of an etcd cluster are down or without a leader, and none serves. It needs a listener for each "
     "member; see [Clusters](etcd.md#clusters).",
     "Start the missing members, which loses no data, or repair the network between them. Do not restart those that "
-    "still run, and change no member list. `h2scope probe --cluster` asks each member.", needs="a proxy", count=0)
+    "still run, and change no member list. `h2scope probe --cluster` asks each member.", count=0)
 NONE_IN_REACH = Cause("no-member-in-reach", QUORUM_LOST,
     "Check the members on their own machines, and the way to them from this one.", confidence="possible", count=0,
     rivals=[
@@ -301,14 +301,16 @@ class Incidents(Detector):
         is_dark = any(self.findings.standing(UPSTREAM_DOWN, name) for name in down)
         summary = f"etcd {names} {'is' if len(down) == 1 else 'are'} {'down' if is_dark else 'not yet seen to be back'}"
         waited, asked_at = now - episode.shaken_at, episode.shaken_at + _ELECTION
-        is_asking = self.desk.may_probe and any(self._probed_at[name] < asked_at for name in rest or episode.gaps)
+        can_ask = self.desk.may_probe
+        is_asking = can_ask and any(self._probed_at[name] < asked_at for name in rest or episode.gaps)
         severity: Severity = "info"
         if serving:
             summary += ", while the cluster goes on serving"
             outlook = f"this is a warning if it lasts {format_duration(patience.member_down)} (--member-down-time)"
             if any(gap.seen_at - gap.since >= patience.member_down for gap in episode.gaps.values()):
                 severity, outlook = "warning", f"it has lasted over {format_duration(patience.member_down)}"
-        elif waited < patience.restart or (is_asking and waited < _PROBE_IS_LOST):
+        # With no probe, a member that takes connections again shows no more than that until a client makes a call.
+        elif waited < patience.restart or (is_asking and waited < _PROBE_IS_LOST) or not (is_dark or can_ask):
             outlook = "whether the other members serve is not known yet"
         else:
             summary += ", and no other member is seen to serve"

@@ -39,8 +39,11 @@ class Seating(Detector):
 
     def benches(self) -> Iterator[Bench]:
         """Of the clusters that have listeners for several members."""
-        for cluster in sorted({cluster for cluster, _ in self._seats.values()}):
-            members = {name: member for name, (own, member) in sorted(self._seats.items()) if own == cluster and member}
+        # A sidecar that is down says nothing of the member behind it.
+        redirected = {name for name, listener in self.desk.listeners.items() if listener.sidecar}
+        seats = sorted((name, seat) for name, seat in self._seats.items() if name not in redirected)
+        for cluster in sorted({cluster for _, (cluster, _) in seats}):
+            members = {name: member for name, (own, member) in seats if own == cluster and member}
             if len(set(members.values())) > 1:
                 yield Bench(cluster, members, self._lists.get(cluster, ()))
 

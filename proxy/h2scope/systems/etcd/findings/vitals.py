@@ -3,10 +3,12 @@
 from collections.abc import Collection, Iterator
 
 from h2scope.diagnosis.cause import Cause, Kind, Verdict, rival
-from h2scope.diagnosis.detector import Desk, Detector
+from h2scope.diagnosis.detector import Desk, Detector, sees
 from h2scope.diagnosis.facts import ProbeFacts
 from h2scope.diagnosis.health import ServerHealth
+from h2scope.diagnosis.load.slow import SlowCalls
 from h2scope.state.units import format_duration
+from h2scope.systems.etcd.observations import Roster
 from h2scope.systems.etcd.survey import EtcdSurvey
 
 # The default election timeout, and about what many clients allow a write.
@@ -63,6 +65,20 @@ class Recovery(Detector):
     def __init__(self, desk: Desk) -> None:
         super().__init__(desk)
         desk.detector(ServerHealth).disproved += [SLOW_DISK, OVERLOADED, PEER_TROUBLE]
+
+
+class MemberNames(Detector):
+    """Tells the search for slow calls which servers are members of one cluster."""
+
+    def __init__(self, desk: Desk) -> None:
+        super().__init__(desk)
+        self._slow = desk.detector(SlowCalls)
+        self._slow.slow_commits += [SLOW_DISK, OVERLOADED]
+        self._slow.slow_disks += [SLOW_DISK]
+
+    @sees(Roster)
+    def called(self, roster: Roster) -> None:
+        self._slow.members = {own.id: (own.cluster.id, f"etcd member {own.name}") for own in roster.members}
 
 
 def failed_gauges(etcd: EtcdSurvey) -> dict[str, str]:

@@ -1,0 +1,1 @@
+"""TLS in a capture, opened with the secrets of a key log."""

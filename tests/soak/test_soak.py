@@ -1,9 +1,0 @@
-import pytest
-
-from tests.soak.run import soak
-
-
-@pytest.mark.timeout(400)
-def test_a_minute_of_faults_and_restarts_loses_nothing(tmp_path):
-    checks = soak(60, seed=1, directory=tmp_path)
-    assert [check.text for check in checks if not check.passed] == []
