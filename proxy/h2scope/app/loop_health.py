@@ -20,7 +20,7 @@ _SHORTEST_PAUSE = 0.35
 _STARVED_WITHIN = 3.0
 
 
-class _TurnTimer(trio.abc.Instrument):
+class TurnTimer(trio.abc.Instrument):
     """In CPU time, so that a busy machine is not taken for a pause of ours. The lag shows that."""
 
     def __init__(self, tally: Tally) -> None:
@@ -28,6 +28,9 @@ class _TurnTimer(trio.abc.Instrument):
         self._began = time.thread_time()
 
     def before_io_wait(self, timeout: float) -> None:
+        self.end_turn()
+
+    def end_turn(self) -> None:
         began, self._began = self._began, time.thread_time()
         if self._began - began > self._pauses[-1]:
             self._pauses[-1] = self._began - began
@@ -61,8 +64,8 @@ class Pulse:
         self._scope.notices.insert(0, Stalled(since, len(self._scope.links), lost, at=now))
 
 
-async def watch_loop(tally: Tally, on_lag: Callable[[float], None] = lambda lag: None) -> None:
-    trio.lowlevel.add_instrument(_TurnTimer(tally))
+async def watch_loop(tally: Tally, timer: TurnTimer, on_lag: Callable[[float], None] = lambda lag: None) -> None:
+    trio.lowlevel.add_instrument(timer)
     while True:
         for _ in range(round(1 / _TICK)):
             due = trio.current_time() + _TICK

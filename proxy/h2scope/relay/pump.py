@@ -1,7 +1,7 @@
 """The inner loop: polls the relay's sockets, and gives each kind of work its turn. It is synchronous, to be cheap.
 
 A trio wake-up costs more than relaying a call does. So while traffic flows, one trio task stays in here for a
-short slice, blocking on the poller itself, and trio gets its turn between slices.
+short slice, blocking on the poller itself, and trio gets its turn between slices if it wants one.
 
 One pass handles the sockets that are ready, and then gives one turn to a line, one to the timers and one to the events.
 Once the sockets have taken a turn's time, the pump is hurried: it handles only light reads, and the rest join a line.

@@ -8,6 +8,7 @@ import trio
 
 from h2scope.relay.closing import close_gently, close_now
 from h2scope.relay.errands import Errand
+from h2scope.relay.host import Host
 from h2scope.relay.leg import Leg
 from h2scope.relay.pair import Pair
 from h2scope.relay.poller import new_poller
@@ -33,14 +34,17 @@ class Reactor:
         # Other proxies run on the same loop, and their traffic would wait while this pump waits for its own.
         self.shares_the_loop = False
 
-    async def run(self) -> None:
+    async def run(self, end_turn: Callable[[], None]) -> None:
+        """`end_turn` is called between two slices when trio does not get a turn there."""
         try:
-            is_busy = False
+            host, is_busy = Host(), False
             while True:
                 # Only while traffic flows does the pump wait for it by itself, and never while a trio task does.
-                may_wait = is_busy and not (self.pump.errands.awaiting_host or _trio_has_work())
-                seconds = _SLICE if may_wait and not self.shares_the_loop else 0.0
-                is_busy = self.pump.run_slice(seconds) or (is_busy and not may_wait)
+                may_wait = is_busy and not self.pump.errands.awaiting_host and host.is_at_rest()
+                if may_wait and not self.shares_the_loop:
+                    is_busy = self._run_slices(host, end_turn)
+                else:
+                    is_busy = self.pump.run_slice(0.0) or (is_busy and not may_wait)
                 if is_busy and not self.pump.errands.awaiting_host:
                     await trio.lowlevel.checkpoint()
                     continue
@@ -68,6 +72,14 @@ class Reactor:
             self.closing += 1
             self.pump.errands.start(self._close_later(leg, reset), self._closes)
 
+    def _run_slices(self, host: Host, end_turn: Callable[[], None]) -> bool:
+        """Until trio is needed. False if the traffic has stopped."""
+        while self.pump.run_slice(_SLICE):
+            if self.pump.errands.awaiting_host or host.wants_turn():
+                return True
+            end_turn()
+        return False
+
     def _retire(self, pair: Pair) -> None:
         for leg in (pair.client, pair.upstream):
             leg.set_unread(b"")
@@ -79,7 +91,3 @@ class Reactor:
             yield from close_gently(leg, reset)
         finally:
             self.closing -= 1
-
-
-def _trio_has_work() -> bool:
-    return trio.lowlevel.current_statistics().tasks_runnable > 0
