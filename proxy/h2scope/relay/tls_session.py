@@ -11,6 +11,8 @@ _SLICE: Final = 8192
 _LARGEST_RECORD: Final = 16_384
 # Most records hold one small frame, and a buffer of this size is far cheaper to allocate.
 _SMALL_READ: Final = 448
+# What a record adds to its content with TLS 1.2's GCM. TLS 1.3 and ChaCha20 add less.
+_RECORD_OVERHEAD: Final = 29
 
 
 class TlsSession:
@@ -56,8 +58,7 @@ class TlsSession:
         plain: list[bytes] = []
         at = 0
         while not self.peer_closed and self.error is None:
-            self._feed(data if len(data) <= _SLICE else data[at : at + _SLICE])
-            self._read_dry(plain)
+            self._read_dry(plain, self._feed(data if len(data) <= _SLICE else data[at : at + _SLICE]))
             at += _SLICE
             if at >= len(data):
                 break
@@ -76,15 +77,17 @@ class TlsSession:
             self.tls.unwrap()
         return self.outgoing.read()
 
-    def _read_dry(self, plain: list[bytes]) -> None:
+    def _read_dry(self, plain: list[bytes], left: int) -> None:
+        """`left` estimates what is buffered, to spare asking after each record. If it is too high, a read raises."""
         try:
             size = _SMALL_READ
-            while size > _SMALL_READ or self.incoming.pending:
+            while size > _SMALL_READ or left > 0 or self.incoming.pending:
                 record: bytes = self._read(size)
                 if not record:
                     self.peer_closed = True
                     return
                 plain.append(record)
+                left -= len(record) + _RECORD_OVERHEAD
                 size = _LARGEST_RECORD if len(record) == _SMALL_READ else _SMALL_READ
         except ssl.SSLWantReadError:
             pass
