@@ -45,12 +45,14 @@ class Calls:
         self._answers: dict[int, tuple[Head, bytearray]] = {}
         # Those of the latest request. Calls that have the same ones share the list.
         self._header_names: list[bytes] = []
+        # The open call that was last looked for, since a call's frames mostly come one after another.
+        self._latest: Stream | None = None
 
     def find(self, stream_id: int) -> Stream | None:
-        stream = self._open.get(stream_id)
-        if stream is not None:
-            return stream
-        return self.recall.find(stream_id)
+        stream = self._latest
+        if stream is None or stream.id != stream_id:
+            stream = self._latest = self._open.get(stream_id)
+        return self.recall.find(stream_id) if stream is None else stream
 
     def is_live(self, stream_id: int) -> bool:
         """Whether either side may still send on it."""
@@ -104,7 +106,7 @@ class Calls:
         link.last_stream_id = stream_id
         link.calls += 1
         link.listener.open_calls += 1
-        self._open[stream_id] = stream
+        self._open[stream_id] = self._latest = stream
         stream.number = link.calls
         stream.siblings = len(self._open)
         stream.crowd = link.listener.open_calls
@@ -385,6 +387,7 @@ class Calls:
 
     def _take_off(self, stream: Stream) -> None:
         del self._open[stream.id]
+        self._latest = None
         self._link.listener.open_calls -= 1
         self._land(stream)
 

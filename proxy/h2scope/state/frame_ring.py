@@ -1,6 +1,6 @@
 """The latest frame headers of a connection. No payload is kept."""
 
-from typing import Final
+from typing import Any, Final
 
 RING_SIZE: Final = 64
 FROM_CLIENT: Final = 0
@@ -10,37 +10,48 @@ PROXY_TO_CLIENT: Final = 3
 
 # (stream, type, flags, length, origin, time)
 FrameHeader = tuple[int, int, int, int, int, float]
-
-
-class _Slot:
-    __slots__ = ("at", "flags", "kind", "length", "origin", "stream")
-
-    def __init__(self) -> None:
-        self.stream = self.kind = self.flags = self.length = self.origin = 0
-        self.at = 0.0
+# All of that but the time: four bytes for the stream, three for the length and one for each of the rest.
+_SLOT_BYTES: Final = 10
 
 
 class FrameRing:
-    """Its slots are reused, since every frame of every call is written here and hardly any is read."""
+    """Every frame of every call is written here and hardly any is read, so it is one block of bytes, not objects."""
 
     def __init__(self) -> None:
-        self._slots: list[_Slot] = []
-        self._next = 0
+        self._slots = bytearray(RING_SIZE * _SLOT_BYTES)
+        # The frames of one read share one object for their time.
+        self._times: list[Any] = [0.0] * RING_SIZE
+        self._latest_time: Any = 0.0
+        self._added = 0
 
     def add(self, stream: int, kind: int, flags: int, length: int, origin: int, now: float) -> None:
-        if self._next == len(self._slots):
-            self._slots.append(_Slot())
-        slot = self._slots[self._next]
-        self._next = (self._next + 1) & (RING_SIZE - 1)
-        slot.stream = stream
-        slot.kind = kind
-        slot.flags = flags
-        slot.length = length
-        slot.origin = origin
-        slot.at = now
+        place = self._added & (RING_SIZE - 1)
+        self._added += 1
+        latest: float = self._latest_time
+        if now != latest:
+            self._latest_time = now
+        self._times[place] = self._latest_time
+        slots, at = self._slots, place * _SLOT_BYTES
+        # Compiled, these are plain stores, where `pack_into` would need an object for each number.
+        slots[at] = stream >> 24 & 0xFF
+        slots[at + 1] = stream >> 16 & 0xFF
+        slots[at + 2] = stream >> 8 & 0xFF
+        slots[at + 3] = stream & 0xFF
+        slots[at + 4] = kind
+        slots[at + 5] = flags
+        slots[at + 6] = length >> 16 & 0xFF
+        slots[at + 7] = length >> 8 & 0xFF
+        slots[at + 8] = length & 0xFF
+        slots[at + 9] = origin
 
     def headers(self, stream: int = -1) -> list[FrameHeader]:
         """Oldest first. With `stream`, only its own and the connection's."""
-        slots = self._slots[self._next :] + self._slots[: self._next]
-        slots = [slot for slot in slots if stream < 0 or slot.stream == stream or slot.stream == 0]
-        return [(slot.stream, slot.kind, slot.flags, slot.length, slot.origin, slot.at) for slot in slots]
+        found: list[FrameHeader] = []
+        for number in range(max(0, self._added - RING_SIZE), self._added):
+            place = number & (RING_SIZE - 1)
+            slots, at = self._slots, place * _SLOT_BYTES
+            its_stream = slots[at] << 24 | slots[at + 1] << 16 | slots[at + 2] << 8 | slots[at + 3]
+            if stream < 0 or its_stream == stream or its_stream == 0:
+                length = slots[at + 6] << 16 | slots[at + 7] << 8 | slots[at + 8]
+                found.append((its_stream, slots[at + 4], slots[at + 5], length, slots[at + 9], self._times[place]))
+        return found

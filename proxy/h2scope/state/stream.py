@@ -2,6 +2,8 @@
 
 from typing import Any, Final
 
+from mypy_extensions import mypyc_attr
+
 from h2scope.state.callers import Caller
 from h2scope.state.endings import Ending
 from h2scope.wire.keys import KeyFinder
@@ -85,8 +87,9 @@ class Route:
         self.duration_sum += seconds
 
 
+@mypyc_attr(acyclic=True)
 class Half:
-    """One direction of a stream."""
+    """One direction of a stream. The garbage collector does not see it, so it may hold only plain values."""
 
     __slots__ = (
         "bytes", "counted", "credit", "encoding", "ended", "flag", "header_bytes", "last_at", "message_left",

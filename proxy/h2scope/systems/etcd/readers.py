@@ -229,9 +229,9 @@ def _skip_familiar_header(member: object, data: bytes, start: int, end: int, now
     if not isinstance(member, Member) or end - start < 2 or data[start] != _HEADER:
         return -1
     stop = start + 2 + data[start + 1]
-    if stop > end or not data.startswith(member.identity, start + 2):
-        return -1
     at = start + 2 + len(member.identity)
+    if stop > end or data[start + 2 : at] != member.identity:
+        return -1
     revision = member.revision
     term = 0
     while at < stop:
