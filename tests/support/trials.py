@@ -42,7 +42,7 @@ def named(proxy, product, cause, words, among=(), provoke=lambda: None):
             wait_until(lambda: any(map(is_right, standing())), 0.5)
             break
     finding = wait_until(lambda: next(filter(is_right, standing()), None), 5, lambda: f"{cause} in {standing()}")
-    assert [one for one in standing() if one.id != finding.id and one.severity != "info"] == []
+    assert [one for one in standing() if one.id != finding.id and one.severity != "info"] == [], standing()
     assert [other for other in PRODUCTS if other in finding.advice and other != product] == []
     assert not proxy.events("internal_error")
     return finding

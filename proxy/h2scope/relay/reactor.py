@@ -37,19 +37,8 @@ class Reactor:
     async def run(self, end_turn: Callable[[], None]) -> None:
         """`end_turn` is called between two slices when trio does not get a turn there."""
         try:
-            host, is_busy = Host(), False
-            while True:
-                # Only while traffic flows does the pump wait for it by itself, and never while a trio task does.
-                may_wait = is_busy and not self.pump.errands.awaiting_host and host.is_at_rest()
-                if may_wait and not self.shares_the_loop:
-                    is_busy = self._run_slices(host, end_turn)
-                else:
-                    is_busy = self.pump.run_slice(0.0) or (is_busy and not may_wait)
-                if is_busy and not self.pump.errands.awaiting_host:
-                    await trio.lowlevel.checkpoint()
-                    continue
-                with trio.move_on_after(max(0.0, self.pump.next_deadline() - monotonic())) as self._sleep:
-                    await trio.lowlevel.wait_readable(self._poller.fileno())
+            with Host() as host:
+                await self._take_turns(host, end_turn)
         finally:
             self.pump.errands.cancel_all()
             for pair in self.pump.pairs.values():
@@ -71,6 +60,21 @@ class Reactor:
         if not close_now(leg, reset):
             self.closing += 1
             self.pump.errands.start(self._close_later(leg, reset), self._closes)
+
+    async def _take_turns(self, host: Host, end_turn: Callable[[], None]) -> None:
+        is_busy = False
+        while True:
+            # Only while traffic flows does the pump wait for it by itself, and never while a trio task does.
+            may_wait = is_busy and not self.pump.errands.awaiting_host and host.is_at_rest()
+            if may_wait and not self.shares_the_loop:
+                is_busy = self._run_slices(host, end_turn)
+            else:
+                is_busy = self.pump.run_slice(0.0) or (is_busy and not may_wait)
+            if is_busy and not self.pump.errands.awaiting_host:
+                await trio.lowlevel.checkpoint()
+                continue
+            with trio.move_on_after(max(0.0, self.pump.next_deadline() - monotonic())) as self._sleep:
+                await trio.lowlevel.wait_readable(self._poller.fileno())
 
     def _run_slices(self, host: Host, end_turn: Callable[[], None]) -> bool:
         """Until trio is needed. False if the traffic has stopped."""
