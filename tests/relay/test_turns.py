@@ -95,7 +95,7 @@ def test_the_default_limits_fit_in_the_memory_that_is_allowed(tls_sides, kib_eac
     limits = fitted_limits(config, memory)
     at_rest = 64 * MIB + limits.history + 3 * limits.log_buffer
     # The benchmark's figures, for streams that each hold a watch.
-    crowd = (limits.connections * kib_each + limits.total_streams * 1.75) * 1024
+    crowd = (limits.connections * kib_each + limits.total_streams * 1.76) * 1024
     assert at_rest + 1.5 * limits.total_buffer_bytes + crowd < memory
     assert limits.connections > fewest and limits.total_streams > 10_000
 

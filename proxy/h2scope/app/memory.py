@@ -13,7 +13,7 @@ from h2scope.state.limits import KIB, MIB, Limits
 _FIXED = 104 * MIB
 _LEAST_ROOM = 32 * MIB
 # A connection's share is above what the benchmark measures. That pays for its smallest buffers, which are counted
-# nowhere else, and for the streams that hold a watch, which take 1.7 KiB. A test adds the measured figures up.
+# nowhere else, and for the streams that hold a watch, which take 1.8 KiB. A test adds the measured figures up.
 _STREAM = 1280
 _CONNECTION = 24 * KIB
 _TLS_SIDE = 52 * KIB
