@@ -4,16 +4,11 @@ import pytest
 
 from tests.etcd.conduct import INTERNAL_ERROR, JOBS, accused, event, put, watch, words
 from tests.support.etcd_client import MEMBER_LIST, WATCH, prefix_end
-from tests.support.scene import CANCEL, MEMBER, Scene, header
+from tests.support.scene import CANCEL, MEMBER, header
 
 pytestmark = pytest.mark.scene
 
 CREATE = {1: {1: JOBS, 2: prefix_end(JOBS)}}
-
-
-@pytest.fixture
-def scene():
-    return Scene()
 
 
 @pytest.fixture

@@ -3,21 +3,11 @@
 import pytest
 
 from tests.support.etcd_client import GRANT, KEEP_ALIVE, REVOKE, TIME_TO_LIVE
-from tests.support.scene import CANCEL, Scene, header
+from tests.support.scene import CANCEL, header
 
 pytestmark = pytest.mark.scene
 
 LEASE = 0x694D77AA9E38260F
-
-
-@pytest.fixture
-def scene():
-    return Scene()
-
-
-@pytest.fixture
-def wire(scene):
-    return scene.dial()
 
 
 def kinds(scene):

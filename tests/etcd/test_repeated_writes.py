@@ -4,18 +4,13 @@ import pytest
 
 from tests.etcd.conduct import INTERNAL_ERROR, accused, put, words
 from tests.support.etcd_client import DELETE, PUT, TXN
-from tests.support.scene import Scene, header
+from tests.support.scene import header
 
 pytestmark = pytest.mark.scene
 
 WRITE = {1: b"/account", 2: b"a secret"}
 REFUSED_STREAM = 7
 LOST_ANSWER = {"name": "lost", "at": "response", "times": 1, "do": "rst_stream"}
-
-
-@pytest.fixture
-def scene():
-    return Scene()
 
 
 @pytest.fixture

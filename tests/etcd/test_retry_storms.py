@@ -4,17 +4,11 @@ import pytest
 
 from tests.etcd.conduct import accused, words
 from tests.support.etcd_client import WATCH
-from tests.support.scene import Scene
 
 pytestmark = pytest.mark.scene
 
 ORDER = "/shop.Orders/Place"
 UNAVAILABLE, NOT_FOUND = 14, 5
-
-
-@pytest.fixture
-def scene():
-    return Scene()
 
 
 def fail(scene, wires, rate, seconds=1.5, method=ORDER, status=UNAVAILABLE):

@@ -5,21 +5,11 @@ import pytest
 from tests.etcd.conduct import INTERNAL_ERROR, JOBS, accused, event, put, read, watch, words
 from tests.support.etcd_client import DELETE, TXN, WATCH, prefix_end
 from tests.support.protobuf import encode, framed
-from tests.support.scene import CANCEL, Scene, header
+from tests.support.scene import CANCEL, header
 
 pytestmark = pytest.mark.scene
 
 AN_EVENT = {"match": {"method": "*/Watch", "fields": {"created": False}}, "at": "response_message", "do": "rst_stream"}
-
-
-@pytest.fixture
-def scene():
-    return Scene()
-
-
-@pytest.fixture
-def wire(scene):
-    return scene.dial()
 
 
 def interrupted(scene, wire, **keys):
