@@ -7,7 +7,7 @@ from time import monotonic
 
 import trio
 
-from h2scope.app.loop_health import Pulse, TurnTimer, watch_loop, watch_relay
+from h2scope.app.loop_health import LagTimer, Pulse, TurnTimer, watch_relay
 from h2scope.app.rule_files import RuleFiles
 from h2scope.app.station import Station, scope_of
 from h2scope.builtin import CATALOGUE
@@ -115,9 +115,9 @@ class App(Station):
 
     def _start_tasks(self, nursery: trio.Nursery) -> None:
         timer = TurnTimer(self._tally)
-        nursery.start_soon(self._reactor.run, timer.end_turn)
+        trio.lowlevel.add_instrument(timer)
         on_lag = partial(watch_relay, self._tally, self._pulse, self._reactor.pump, self.scope.usage)
-        nursery.start_soon(watch_loop, self._tally, timer, on_lag)
+        nursery.start_soon(self._reactor.run, timer.end_turn, LagTimer(self._tally, on_lag).run)
         nursery.start_soon(self._every, _SWEEP_INTERVAL, self._sweep)
         if self._config.rules:
             nursery.start_soon(self._every, _RULE_FILE_INTERVAL, self._reload_rules)

@@ -14,7 +14,8 @@ from h2scope.state.observations import Stalled
 from h2scope.state.scope import Scope
 from h2scope.state.usage import Usage
 
-_TICK = 0.1
+_TICKS_A_SECOND = 10
+_TICK = 1 / _TICKS_A_SECOND
 # Pauses of this length that take up half of that time are starvation, and so is each that follows on a stall.
 _SHORTEST_PAUSE = 0.35
 _STARVED_WITHIN = 3.0
@@ -64,17 +65,39 @@ class Pulse:
         self._scope.notices.insert(0, Stalled(since, len(self._scope.links), lost, at=now))
 
 
-async def watch_loop(tally: Tally, timer: TurnTimer, on_lag: Callable[[float], None] = lambda lag: None) -> None:
-    trio.lowlevel.add_instrument(timer)
+class LagTimer:
+    """Measures how late it is run. The relay runs it by itself, since waking a trio task so often would show."""
+
+    def __init__(
+        self, tally: Tally, on_lag: Callable[[float], None] = lambda lag: None,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:  # fmt: skip
+        self._tally = tally
+        self._on_lag = on_lag
+        self._clock = clock
+        self._due = clock() + _TICK
+        self._ticks = 0
+
+    def run(self) -> float:
+        """It may be run at any time. Returns the seconds until it is due."""
+        now = self._clock()
+        if now >= self._due:
+            lag, self._due = now - self._due, now + _TICK
+            self._tally.add_lag(lag)
+            self._on_lag(lag)
+            self._ticks += 1
+            if self._ticks % _TICKS_A_SECOND == 0:
+                self._tally.pauses.append(0.0)
+                self._tally.waits.append({})
+        return self._due - now
+
+
+async def watch_loop(tally: Tally) -> None:
+    """Where there is no relay."""
+    trio.lowlevel.add_instrument(TurnTimer(tally))
+    timer = LagTimer(tally)
     while True:
-        for _ in range(round(1 / _TICK)):
-            due = trio.current_time() + _TICK
-            await trio.sleep_until(due)
-            lag = max(0.0, trio.current_time() - due)
-            tally.add_lag(lag)
-            on_lag(lag)
-        tally.pauses.append(0.0)
-        tally.waits.append({})
+        await trio.sleep(timer.run())
 
 
 def watch_relay(tally: Tally, pulse: Pulse, pump: Pump, usage: Usage, lag: float) -> None:

@@ -10,7 +10,7 @@ import trio
 
 from h2scope import events
 from h2scope.app.inlet import Inlet
-from h2scope.app.loop_health import TurnTimer, watch_loop
+from h2scope.app.loop_health import watch_loop
 from h2scope.app.memory import memory_limit
 from h2scope.app.station import Station, scope_of
 from h2scope.builtin import CATALOGUE
@@ -86,7 +86,7 @@ class Sniffer(Station):
             async with trio.open_nursery() as nursery:
                 self._announce(self._make_ready([]))
                 self._start_tasks(nursery)
-                nursery.start_soon(watch_loop, self._tally, TurnTimer(self._tally))
+                nursery.start_soon(watch_loop, self._tally)
                 task_status.started()
                 try:
                     await self._read_to_the_end()

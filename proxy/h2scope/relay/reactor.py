@@ -34,11 +34,14 @@ class Reactor:
         # Other proxies run on the same loop, and their traffic would wait while this pump waits for its own.
         self.shares_the_loop = False
 
-    async def run(self, end_turn: Callable[[], None]) -> None:
-        """`end_turn` is called between two slices when trio does not get a turn there."""
+    async def run(self, end_turn: Callable[[], None], tick: Callable[[], float]) -> None:
+        """`end_turn` is called between two slices when trio does not get a turn there.
+
+        `tick` is called between any two, and at the latest after the seconds that it has returned.
+        """
         try:
             with Host() as host:
-                await self._take_turns(host, end_turn)
+                await self._take_turns(host, end_turn, tick)
         finally:
             self.pump.errands.cancel_all()
             for pair in self.pump.pairs.values():
@@ -61,27 +64,30 @@ class Reactor:
             self.closing += 1
             self.pump.errands.start(self._close_later(leg, reset), self._closes)
 
-    async def _take_turns(self, host: Host, end_turn: Callable[[], None]) -> None:
+    async def _take_turns(self, host: Host, end_turn: Callable[[], None], tick: Callable[[], float]) -> None:
         is_busy = False
         while True:
             # Only while traffic flows does the pump wait for it by itself, and never while a trio task does.
             may_wait = is_busy and not self.pump.errands.awaiting_host and host.is_at_rest()
             if may_wait and not self.shares_the_loop:
-                is_busy = self._run_slices(host, end_turn)
+                is_busy = self._run_slices(host, end_turn, tick)
             else:
                 is_busy = self.pump.run_slice(0.0) or (is_busy and not may_wait)
+            until_tick = tick()
             if is_busy and not self.pump.errands.awaiting_host:
                 await trio.lowlevel.checkpoint()
                 continue
-            with trio.move_on_after(max(0.0, self.pump.next_deadline() - monotonic())) as self._sleep:
+            seconds = min(until_tick, self.pump.next_deadline() - monotonic())
+            with trio.move_on_after(max(0.0, seconds)) as self._sleep:
                 await trio.lowlevel.wait_readable(self._poller.fileno())
 
-    def _run_slices(self, host: Host, end_turn: Callable[[], None]) -> bool:
+    def _run_slices(self, host: Host, end_turn: Callable[[], None], tick: Callable[[], float]) -> bool:
         """Until trio is needed. False if the traffic has stopped."""
         while self.pump.run_slice(_SLICE):
             if self.pump.errands.awaiting_host or host.wants_turn():
                 return True
             end_turn()
+            tick()
         return False
 
     def _retire(self, pair: Pair) -> None:
