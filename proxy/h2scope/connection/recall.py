@@ -1,7 +1,7 @@
 """What one connection remembers of its calls beyond their streams: those that have ended, and the latest requests."""
 
 from collections import deque
-from typing import Final
+from typing import Any, Final
 
 from h2scope.state.link import Link
 from h2scope.state.stream import Half, Stream
@@ -21,6 +21,7 @@ class Recall:
         self.lingering: dict[int, Stream] = {}
         # Every call is added and few are ever looked for, so it has no index.
         self._recent: deque[Stream] = deque(maxlen=_RECENT_STREAMS)
+        self._remember: Any = self._recent.append
         self._added_since_tidy = 0
         self._link = link
         self._heads: list[Head | None] = [None] * _KEPT_IDS
@@ -39,7 +40,7 @@ class Recall:
             self.lingering[stream.id] = stream
             return
         self.slim(stream)
-        self._recent.append(stream)
+        self._remember(stream)
         self._added_since_tidy += 1
 
     def add_crowd(self, streams: list[Stream]) -> None:

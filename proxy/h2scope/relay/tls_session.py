@@ -9,10 +9,11 @@ from h2scope.wire.tls import CERTIFICATE, HANDSHAKE
 # A memory buffer never shrinks, and an idle connection keeps four. So each is only ever given this much.
 _SLICE: Final = 8192
 _LARGEST_RECORD: Final = 16_384
-# Most records hold one small frame, and a buffer of this size is far cheaper to allocate.
-_SMALL_READ: Final = 448
-# What a record adds to its content with TLS 1.2's GCM. TLS 1.3 and ChaCha20 add less.
-_RECORD_OVERHEAD: Final = 29
+_RECORD_HEADER: Final = 5
+# A record is longer than its content by more than this, whatever the cipher.
+_LEAST_OVERHEAD: Final = 15
+# From the base class, since `SSLContext`'s own makes three enums of every message.
+_MESSAGE_HOOK: Final[Any] = getattr(ssl.SSLContext.__base__, "_msg_callback", None)
 
 
 class TlsSession:
@@ -40,13 +41,16 @@ class TlsSession:
         applies the hook to this session, or removes it, so that relayed records never pay for it.
         """
         context: Any = self.tls.context
-        context._msg_callback = self._overhear if context.verify_mode != ssl.CERT_NONE else None
+        if _MESSAGE_HOOK is None or context.verify_mode == ssl.CERT_NONE:
+            self.tls.do_handshake()
+            return
+        _MESSAGE_HOOK.__set__(context, self._overhear)
         try:
             self.tls.context = context
             self.tls.do_handshake()
             self.shown = b""
         finally:
-            context._msg_callback = None
+            _MESSAGE_HOOK.__set__(context, None)
             self.tls.context = context
 
     def _overhear(self, session: object, direction: str, version: object, content: int, kind: int, data: bytes) -> None:
@@ -58,7 +62,9 @@ class TlsSession:
         plain: list[bytes] = []
         at = 0
         while not self.peer_closed and self.error is None:
-            self._read_dry(plain, self._feed(data if len(data) <= _SLICE else data[at : at + _SLICE]))
+            piece = data if len(data) <= _SLICE else data[at : at + _SLICE]
+            self._feed(piece)
+            self._read_dry(plain, piece)
             at += _SLICE
             if at >= len(data):
                 break
@@ -77,18 +83,27 @@ class TlsSession:
             self.tls.unwrap()
         return self.outgoing.read()
 
-    def _read_dry(self, plain: list[bytes], left: int) -> None:
-        """`left` estimates what is buffered, to spare asking after each record. If it is too high, a read raises."""
+    def _read_dry(self, plain: list[bytes], fed: bytes) -> None:
+        """Most records hold one small frame, and a buffer of just their size is the cheapest.
+
+        The sizes are guessed from `fed`. If it begins inside a record they are wrong, which only costs time.
+        """
+        at, has_rest = 0, False
         try:
-            size = _SMALL_READ
-            while size > _SMALL_READ or left > 0 or self.incoming.pending:
+            while has_rest or at < len(fed) or self.incoming.pending:
+                size = _LARGEST_RECORD
+                if has_rest or at + _RECORD_HEADER > len(fed):
+                    at = len(fed)
+                else:
+                    length = fed[at + 3] * 256 + fed[at + 4]
+                    at += _RECORD_HEADER + length
+                    size = min(size, max(1, length - _LEAST_OVERHEAD))
                 record: bytes = self._read(size)
                 if not record:
                     self.peer_closed = True
                     return
                 plain.append(record)
-                left -= len(record) + _RECORD_OVERHEAD
-                size = _LARGEST_RECORD if len(record) == _SMALL_READ else _SMALL_READ
+                has_rest = len(record) == size < _LARGEST_RECORD
         except ssl.SSLWantReadError:
             pass
         except ssl.SSLZeroReturnError:

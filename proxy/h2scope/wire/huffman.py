@@ -45,7 +45,8 @@ def decode_string(block: bytes, length_at: int, start: int, end: int) -> bytes:
 
 
 def _decode_here(block: bytes, start: int, end: int) -> bytes:
-    symbols: list[int] = []
+    # Four bits complete at most one symbol. Compiled, a store into this is far cheaper than appending to a list.
+    symbols, count = bytearray(2 * (end - start)), 0
     state, flags = 0, _MAY_END
     for step in range(2 * start, 2 * end):
         row = 16 * state + (block[step >> 1] & 0x0F if step & 1 else block[step >> 1] >> 4)
@@ -53,7 +54,8 @@ def _decode_here(block: bytes, start: int, end: int) -> bytes:
         if flags & _FAILS:
             raise InspectionError(NOT_HPACK)
         if flags & _EMITS:
-            symbols.append(_SYMBOLS[row])
+            symbols[count] = _SYMBOLS[row]
+            count += 1
     if not flags & _MAY_END:
         raise InspectionError(NOT_HPACK)
-    return bytes(symbols)
+    return bytes(symbols)[:count]
