@@ -36,6 +36,7 @@ HOT_MODULES = [
     "systems/etcd/trail.py",
     "connection/gate.py",
     "app/backlog.py",
+    "connection/observer.py",
     "outputs/census.py",
     "outputs/facets.py",
     "outputs/floods.py",
@@ -43,6 +44,7 @@ HOT_MODULES = [
     "outputs/log.py",
     "outputs/sink.py",
     "outputs/tally.py",
+    "relay/arrears.py",
     "relay/closing.py",
     "relay/dialer.py",
     "relay/errands.py",
@@ -65,6 +67,7 @@ HOT_MODULES = [
     "state/taps.py",
     "state/usage.py",
     "wire/codes.py",
+    "wire/first_bytes.py",
     "wire/frames.py",
     "wire/grpc.py",
     "wire/header_table.py",
@@ -73,6 +76,7 @@ HOT_MODULES = [
     "wire/keys.py",
     "wire/protobuf.py",
     "wire/text.py",
+    "wire/tls.py",
 ]
 
 
@@ -114,10 +118,15 @@ def extensions():
     options = ["--config-file=", "--ignore-missing-imports", "--follow-imports=silent"]
     paths = [f"proxy/h2scope/{module}" for module in HOT_MODULES]
     try:
-        return mypycify([*options, *paths], opt_level="2", debug_level="0", group_name="h2scope.compiled")
+        made = mypycify([*options, *paths], opt_level="2", debug_level="0", group_name="h2scope.compiled")
     except (Exception, SystemExit) as error:
         go_on_uncompiled(error)
         return []
+    if sys.platform == "linux":
+        for extension in made:
+            # Otherwise no compiled function is inlined, in case another library replaces it.
+            extension.extra_compile_args = [*extension.extra_compile_args, "-fno-semantic-interposition"]
+    return made
 
 
 setup(ext_modules=extensions(), cmdclass={"build_ext": BuildIfPossible, "build_py": BuildWithRules})

@@ -89,6 +89,15 @@ class Connection:
         if self._note_held():
             self.scope.buffers.make_room(now)
 
+    def only_watches(self, side: Side) -> bool:
+        """Whether what `side` sends goes out at once and unchanged. Receiving alone never puts an end to that."""
+        return self._injector is None and self.link.closed_by is None and self._inspector.is_passing(side == "client")
+
+    def witness(self, side: Side, data: bytes, now: float) -> None:
+        """Like `receive`, for bytes that were forwarded without it since it `only_watches`."""
+        self.receive(side, data, now)
+        self.data_to_send("upstream" if side == "client" else "client")
+
     def closed(self, side: Side, how: CloseKind, now: float, error: str | None = None) -> None:
         """A side sent FIN, or its socket was reset or failed. A reset can follow a FIN."""
         peer = self.link.peer(side)

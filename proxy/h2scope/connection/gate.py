@@ -59,6 +59,10 @@ class Gate:
         """Whether what is pushed goes out at once."""
         return self.shaper is None and not self._shut
 
+    def is_idle(self) -> bool:
+        """Whether bytes that went round it would arrive just as if they had been pushed."""
+        return self.is_clear() and self.order is None and not self._ready
+
     def once_passed(self, action: Callable[[float], None], now: float) -> None:
         """Call it, with the time, once all that has been pushed has gone out. A shut gate never does."""
         if self.shaper is not None and self.shaper.holding():

@@ -80,6 +80,11 @@ class Inspector:
             return min(len(data), at + self._http1.bytes_for(from_client, effort))
         return len(data)
 
+    def is_passing(self, from_client: bool) -> bool:
+        """Whether HTTP/2 is under way, and all that this side has sent has been taken from its gate."""
+        direction = self._requests if from_client else self._responses
+        return direction is not None and self._upstream_opening is None and not direction.holds_back()
+
     def held_bytes(self) -> int:
         held = 0 if self._joiner is None else self._joiner.held_bytes()
         if self._requests is not None:

@@ -71,6 +71,9 @@ class FrameScanner:
     def can_inject(self) -> bool:
         return self.opened and not self.mid_frame()
 
+    def holds_back(self) -> bool:
+        return (self._pending is not None and not self._pending_forwarded) or not self.gate.is_idle()
+
     def pending_bytes(self) -> int:
         return 0 if self._pending is None else len(self._pending)
 

@@ -46,6 +46,13 @@ class Leg:
         data: bytes = self.recv(SMALLEST_READ if self._buffers.is_tight() else self.read_size)
         return data
 
+    def plaintext_of(self, data: bytes) -> bytes:
+        tls = self.tls
+        if tls is not None:
+            data = tls.decrypt(data)
+            self.ending = tls.peer_closed or tls.error is not None
+        return data
+
     def set_unread(self, data: bytes) -> None:
         self._buffers.in_transit += len(data) - len(self.unread)
         self.unread = data

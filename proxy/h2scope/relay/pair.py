@@ -6,6 +6,7 @@ from typing import Any, Final
 
 from h2scope.connection.core import Connection
 from h2scope.connection.gate import Gate
+from h2scope.relay.arrears import Arrears
 from h2scope.relay.leg import LARGEST_READ, RESET_PATIENCE, SMALLEST_READ, Leg
 from h2scope.relay.poller import ERROR, HANG_UP, READ, WRITE
 from h2scope.relay.tls_session import TlsSession
@@ -21,7 +22,7 @@ _OWN_BACKLOG_WHEN_TIGHT: Final = 2 * LARGEST_READ
 
 
 class Pair:
-    def __init__(self, connection: Connection, client: Leg, upstream: Leg, poller: Any) -> None:
+    def __init__(self, connection: Connection, client: Leg, upstream: Leg, poller: Any, arrears: Arrears) -> None:
         self.connection = connection
         self.client = client
         self.upstream = upstream
@@ -31,6 +32,7 @@ class Pair:
         # It has a place in one of the pump's lines.
         self.in_line = False
         self._poller = poller
+        self._arrears = arrears
         # What faults on bytes are holding back.
         self._shaped = 0
         # A side that was reset while the other was not taking its data, and when that data is given up.
@@ -92,10 +94,7 @@ class Pair:
         self._watch(upstream, client.backlog_bytes > 0 or self._is_full(connection.to_client))
 
     def take_in(self, leg: Leg, data: bytes, now: float, hurried: bool) -> None:
-        tls = leg.tls
-        if tls is not None:
-            data = tls.decrypt(data)
-            leg.ending = tls.peer_closed or tls.error is not None
+        self._arrears.catch_up()
         if self.connection.reach(leg.side, data, 0, _LIGHT_EFFORT if hurried else _STEP_EFFORT) == len(data):
             self.connection.receive(leg.side, data, now)
         else:
@@ -116,9 +115,14 @@ class Pair:
         if not data:
             leg.ending = True
             if not hurried:
+                self._arrears.catch_up()
                 self._work_on(leg, now)
             return
-        self.take_in(leg, data, now, hurried)
+        plain = leg.plaintext_of(data)
+        if not (hurried or leg.ending) and self._arrears.admit(self.connection, leg.side, plain, now):
+            (self.upstream if leg is self.client else self.client).write(plain)
+        else:
+            self.take_in(leg, plain, now, hurried)
         if len(data) >= SMALLEST_READ:
             # What frames cost is known beforehand. This is for the rest, such as tiny messages or TLS records.
             spent = monotonic() - now

@@ -16,6 +16,7 @@ from time import monotonic, sleep, thread_time
 from typing import Any, Final
 
 from h2scope.connection.core import Connection
+from h2scope.relay.arrears import Arrears
 from h2scope.relay.errands import Errands
 from h2scope.relay.leg import Leg
 from h2scope.relay.pair import Pair
@@ -54,6 +55,7 @@ class Pump:
         self._poll: Any = poller.poll
         self._dispatch = dispatch
         self._retire = retire
+        self._arrears = Arrears(self._on_late_error)
         self._by_fd: dict[int, Pair] = {}
         self._reads = WorkLine("reads")
         self._endings = WorkLine("endings")
@@ -66,13 +68,13 @@ class Pump:
         self._round_began = 0.0
 
     def add(self, connection: Connection, client: Leg, upstream: Leg, now: float) -> None:
-        pair = Pair(connection, client, upstream, self._poller)
+        pair = Pair(connection, client, upstream, self._poller, self._arrears)
         self.pairs[connection.link.id] = self._by_fd[client.fd] = self._by_fd[upstream.fd] = pair
         try:
             self._meet_rules(pair, now)
             for leg in (client, upstream):
                 if leg.tls is not None:
-                    pair.take_in(leg, b"", now, False)  # what came with the handshake's last bytes
+                    pair.take_in(leg, leg.plaintext_of(b""), now, False)  # what came with the handshake's last bytes
             pair.sync(now)
         except Exception as error:
             self._fail(pair, error, now)
@@ -102,12 +104,16 @@ class Pump:
         worked = False
         while True:
             if deadline <= now:
+                self._arrears.catch_up()
                 self._follow_rules(now)
             ready = self._serve_sockets(max(0.0, min(slice_end, deadline) - now))
             now = monotonic()
             worked = worked or ready > 0
-            if deadline <= now or self.turns.pending:
-                self._do_what_is_due(now)
+            is_due = deadline <= now or self.turns.pending
+            if is_due or now >= slice_end or self._arrears.is_nearly_full():
+                self._arrears.catch_up()
+                if is_due:
+                    self._do_what_is_due(monotonic())
                 now = monotonic()
             self._wake_relieved(now)
             if len(self._scope.notices) > _FEW_EVENTS or self.dispatch_at <= now:
@@ -115,6 +121,7 @@ class Pump:
                 now = monotonic()
             deadline = self.next_deadline()
             if now >= slice_end or self.errands.awaiting_host:
+                self._arrears.catch_up()
                 if self._scope.notices:
                     self._dispatch()
                 return worked or deadline <= now
@@ -265,6 +272,12 @@ class Pump:
             self._scope.internal_error("relay", second, now)
             self._scope.links.pop(pair.connection.link.id, None)
         pair.connection.finished = True
+
+    def _on_late_error(self, connection: Connection, error: Exception) -> None:
+        pair = self.pairs.get(connection.link.id)
+        if pair is not None:
+            self._fail(pair, error, monotonic())
+            self.turns.add(self._endings, partial(self._take_turn, pair), monotonic())
 
     def _on_errand_error(self, error: Exception) -> None:
         self._scope.internal_error("relay", error, monotonic())

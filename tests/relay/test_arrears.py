@@ -1,0 +1,148 @@
+"""Reads that are forwarded before they are inspected: the same bytes come out, and the same events are logged."""
+
+import random
+
+import msgspec
+import pytest
+
+from h2scope.api import Proxy
+from h2scope.connection.core import Connection
+from h2scope.relay.arrears import Arrears
+from h2scope.version import COMPILED
+from h2scope.wire import codes, frames
+from tests.support import recordings
+from tests.support.etcd_client import RANGE
+from tests.support.playback import START, Playback, other
+from tests.support.raw import RawServer, dial, read_exactly, read_to_end
+from tests.support.scene import Scene
+from tests.support.strict_peer import StrictPeer, message, request_headers
+
+PING = frames.frame(frames.PING, 0, 0, b"12345678")
+
+
+def never(connection, error):
+    raise error
+
+
+def relay(steps, rng=None):
+    """Like the pump, but it catches up only when it must or `rng` says so. Without `rng` nothing is put off."""
+    playback, arrears, wires, put_off = Playback(log_calls=True), Arrears(never), {}, 0
+    for step in steps:
+        playback.now = START + step.time
+        wire = wires.get(step.conn)
+        if rng and wire and not step.close and arrears.admit(wire.connection, step.side, step.data, playback.now):
+            wire.sent[step.side] += step.data
+            wire.received[other(step.side)] += step.data
+            put_off += 1
+            if rng.random() < 0.1:
+                arrears.catch_up()
+            continue
+        arrears.catch_up()
+        wire = wires[step.conn] = wire or playback.connect()
+        wire.close(step.side, step.close) if step.close else wire.send(step.side, step.data)
+    arrears.catch_up()
+    playback.settle()
+    assert all(wire.byte_exact() for wire in wires.values())
+    return [msgspec.to_builtins(event) for event in playback.log if event.event != "finding"], put_off
+
+
+def test_every_recording_is_logged_as_if_it_had_been_inspected_first():
+    put_off = 0
+    for name in recordings.names():
+        steps = recordings.load(name).steps
+        log, count = relay(steps, random.Random(name))
+        assert log == relay(steps)[0], name
+        put_off += count
+    assert put_off > 400
+
+
+def admits(scene, side="client", data=PING):
+    return Arrears(never).admit(scene.wires[0].connection, side, data, scene.now)
+
+
+def test_nothing_is_put_off_while_a_rule_could_change_it():
+    scene = Scene()
+    scene.dial().read()
+    assert admits(scene)
+    scene.arm({"match": {"method": RANGE}, "do": "ping"})
+    assert not admits(scene) and not admits(scene, "upstream")
+
+
+def test_nothing_is_put_off_before_the_protocol_is_known_or_after_a_close():
+    scene = Scene()
+    scene.connect()
+    assert not admits(scene) and not admits(scene, "upstream")
+    scene = Scene()
+    scene.dial().read()
+    scene.wires[0].close("client")
+    assert not admits(scene, "upstream")
+
+
+def test_nothing_overtakes_bytes_that_have_yet_to_be_written():
+    scene = Scene()
+    scene.dial().read()
+    scene.wires[0].connection.receive("client", PING, scene.now)
+    assert not admits(scene) and admits(scene, "upstream")
+
+
+def test_only_so_much_is_put_off():
+    scene, arrears = Scene(), Arrears(never)
+    scene.dial().read()
+    admitted = sum(arrears.admit(scene.wires[0].connection, "client", PING, scene.now) for _ in range(10_000))
+    assert admitted == 16_384 // len(PING) and arrears.is_nearly_full()
+    arrears.catch_up()
+    assert scene.wires[0].link.client.pings == admitted and not arrears.is_nearly_full()
+
+
+class Relayed:
+    """One HTTP/2 connection through a live proxy, whose every write is seen to arrive."""
+
+    def __init__(self, start, proxy, server):
+        self.client, self.served, self.peer = start(dial(proxy.address)), server.accept(), StrictPeer(True)
+        self.send(self.peer.data_to_send())
+        self.served.sendall(settings := StrictPeer(False).data_to_send())
+        assert read_exactly(self.client, len(settings)) == settings
+
+    def send(self, data):
+        self.client.sendall(data)
+        assert read_exactly(self.served, len(data)) == data
+
+    def call_and_cancel(self):
+        stream = self.peer.open(request_headers(RANGE))
+        self.peer.send_data(stream, message(b""), end=True)
+        self.send(self.peer.data_to_send())
+        self.send(frames.rst_stream(stream.id, codes.INTERNAL_ERROR))
+        return stream.id
+
+
+def test_what_came_before_a_close_is_logged_before_it(start):
+    server = start(RawServer())
+    proxy = start(Proxy(server.address, no_probe=True))
+    relayed = Relayed(start, proxy, server)
+    streams = [relayed.call_and_cancel() for _ in range(20)]
+    relayed.client.close()
+    relayed.served.close()
+    assert proxy.wait_for("connection_close").streams_cut_count == 0
+    assert [(reset.stream, reset.method) for reset in proxy.events("rst_stream")] == [(one, RANGE) for one in streams]
+
+
+def test_a_reset_is_logged_though_nothing_follows_it(start):
+    server = start(RawServer())
+    proxy = start(Proxy(server.address, no_probe=True))
+    stream = Relayed(start, proxy, server).call_and_cancel()
+    assert proxy.wait_for("rst_stream").stream == stream
+
+
+@pytest.mark.skipif(COMPILED, reason="compiled classes cannot be patched")
+def test_a_bug_in_catching_up_costs_only_its_own_connection(start, monkeypatch):
+    server = start(RawServer())
+    proxy = start(Proxy(server.address, no_probe=True))
+    victim, bystander, receive = Relayed(start, proxy, server), Relayed(start, proxy, server), Connection.receive
+    monkeypatch.setattr(
+        Connection, "receive", lambda self, side, data, now: 1 / 0 if data == PING else receive(self, side, data, now)
+    )
+    victim.send(PING)
+    stream = bystander.call_and_cancel()
+    assert read_to_end(victim.client) == (b"", "reset")
+    assert proxy.wait_for("internal_error").error == "ZeroDivisionError"
+    assert proxy.wait_for("rst_stream").stream == stream
