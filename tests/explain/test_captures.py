@@ -10,7 +10,7 @@ import pytest
 
 from h2scope.capture.clock import CaptureClock
 from h2scope.config.errors import ConfigError
-from h2scope.connection.observer import Rounds
+from h2scope.diagnosis.engine import Diagnosis
 from h2scope.events import timestamp
 from h2scope.explain import memory, replay
 from h2scope.explain.reading import Reading
@@ -18,6 +18,7 @@ from h2scope.explain.render import Renderer
 from h2scope.explain.sources import Source
 from h2scope.outputs.phrases import phrase_of
 from h2scope.rules.from_events import rule_text
+from h2scope.state.observations import Tick
 from h2scope.wire import frames
 from h2scope.wire.headers import literal_block
 from tests.support import recordings
@@ -359,12 +360,13 @@ def test_one_damaged_time_changes_nothing(read, time):
     "time", [lambda n: 2 * n, lambda n: n // 2 % 2 * 2e6, lambda n: n // 2 % 2 * 2e9], ids=["slow", "weeks", "decades"]
 )
 def test_work_grows_with_the_packets_and_not_with_the_time_that_they_span(read, monkeypatch, time):
-    rounds, make = [], Rounds.make
-    monkeypatch.setattr(Rounds, "make", lambda self, now: rounds.append(now) or make(self, now))
+    seen, examine = [], Diagnosis.examine
+    monkeypatch.setattr(Diagnosis, "examine", lambda self, one: seen.append(type(one)) or examine(self, one))
     monkeypatch.setattr(replay, "FIRST_CREDIT", 0)
     tcp = open_calls(100) + [Tcp(time(number), "client", 5, 6, 0, 0, ACK) for number in range(2000)]
     account, _ = read(pcap(tcp + [replace(one, time=tcp[-1].time, flags=RST) for one in tcp[3:500:5]]))
-    assert 0 < len(rounds) * 100 < 2 * len(tcp)
+    rounds = seen.count(Tick)
+    assert 0 < rounds * 100 < 2 * len(tcp)
     assert account.failed_calls + account.routine["cancelled call"] == 100
 
 

@@ -8,11 +8,13 @@ import pytest
 from tests.support import net
 from tests.support.gateways import Envoy
 from tests.support.grpc_client import Client
-from tests.support.grpc_service import COUNT, QUIET, Service
+from tests.support.grpc_service import COUNT, ECHO, QUIET, Service
 from tests.support.hops import HAProxy, Nginx
 from tests.support.scenarios import hurried
 
 BUSY = (COUNT, b"10000 1 0.05")
+# For an HTTP error. On a streaming call, grpcio misses its status whenever the whole answer comes before it asks.
+UNARY = (ECHO, b"hello")
 HTTP1 = {"explicit_http_config": {"http_protocol_options": {}}}
 AGEING = [("grpc.max_connection_age_ms", 2000), ("grpc.max_connection_age_grace_ms", 500)]
 # What these programs do otherwise. The scenarios' comments say so.
@@ -45,9 +47,9 @@ def web_proxy_with_no_backend(start, _):
 
 
 def what_the_client_meets(start, proxy, call):
-    messages = []
+    messages, client = [], start(Client(proxy.address))
     with pytest.raises(grpc.RpcError) as failure:
-        messages.extend(start(Client(proxy.address)).server_stream(*call, timeout=30))
+        messages.extend([client.unary(*call, timeout=30)] if call is UNARY else client.server_stream(*call, timeout=30))
     return {
         "status": failure.value.code().name,
         "text": re.sub(r"127\.0\.0\.1:\d+|error code \d", "", failure.value.details()),
@@ -66,7 +68,7 @@ def what_the_client_meets(start, proxy, call):
         ("mesh-stream-timeout", mesh_with_a_route_timeout, BUSY, NEWER_ENVOY),
         ("max-connection-age", ageing_server, BUSY, GRPCIO),
         ("missing-trailers", mesh_that_speaks_http1_within, (COUNT, b"2"), {}),
-        ("bad-gateway", web_proxy_with_no_backend, (COUNT, b"2"), {}),
+        ("bad-gateway", web_proxy_with_no_backend, UNARY, {}),
     ],
 )
 def test_a_client_meets_the_same_as_in_the_real_failure(scenario, real, call, differences, start, h2scope_proxy):
