@@ -1,9 +1,12 @@
 """Storms on real sockets, at a size that shows what is logged and let go. The benchmark has the times."""
 
 import contextlib
+import fcntl
 import json
 import select
 import signal
+import socket
+import termios
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,12 +18,13 @@ from bench.h2server import BareServer
 from h2scope.wire import frames
 from tests.support import usage
 from tests.support.etcd_client import PUT, EtcdClient
-from tests.support.raw import RawServer, dial, reset
+from tests.support.raw import RawServer, dial, read_exactly, read_to_end, reset
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.long
 
 MIB = 1 << 20
+UNKNOWN_FRAME = frames.frame(0xEE, 0, 0, bytes(16_000))
 
 
 @pytest.fixture
@@ -85,6 +89,37 @@ def test_a_reset_reaches_an_upstream_that_is_not_reading(run_proxy, start):
     poll = select.poll()
     poll.register(served, select.POLLERR)
     assert poll.poll(20_000)
+
+
+@pytest.mark.parametrize("fin_first", [False, True])
+def test_last_words_before_a_reset_are_logged_though_the_client_is_not_reading(run_proxy, start, fin_first):
+    server = start(RawServer())
+    proxy = run_proxy("--upstream", server.address, "--no-probe")
+    client, served = start(dial(proxy.address)), server.accept()
+    opening = frames.PREFACE + frames.settings({})
+    client.sendall(opening)
+    assert read_exactly(served, len(opening)) == opening
+    sent = bytearray()
+
+    def deliver(data):
+        served.sendall(data)
+        sent.extend(data)
+        wait_until(lambda: fcntl.ioctl(served, termios.TIOCOUTQ, bytes(4)) == bytes(4))
+
+    deliver(frames.settings({}))
+    # Until the proxy has stopped reading, but its socket still has room.
+    while proxy.metrics().value("h2scope_bytes_total", **{"from": "upstream"}) > len(sent) - 2 * len(UNKNOWN_FRAME):
+        deliver(UNKNOWN_FRAME)
+    deliver(frames.rst_stream(1, 2) + frames.goaway(0, 11, b"too_many_pings"))
+    if fin_first:
+        served.shutdown(socket.SHUT_WR)
+    reset(served)
+    proxy.wait_for("connection_close", from_="upstream", upstream_bytes=len(sent))
+    assert [event["code"] for event in proxy.events("rst_stream") + proxy.events("goaway")] == [
+        "INTERNAL_ERROR", "ENHANCE_YOUR_CALM"
+    ]  # fmt: skip
+    received, how = read_to_end(client)
+    assert how == "reset" and sent.startswith(received) and not proxy.events("internal_error")
 
 
 def test_on_sigterm_every_write_that_reached_the_proxy_succeeds_or_is_logged_as_cut(etcd, run_proxy, start):

@@ -77,6 +77,10 @@ class Gate:
         """The sender should not be read until a fault lets some of its bytes go."""
         return self.shaper is not None and self.shaper.full()
 
+    def seal(self) -> None:
+        """What has been pushed still goes, in its time; nothing else will."""
+        self._shut = True
+
     def shut(self) -> None:
         """What is ready still goes; nothing else will."""
         self._shut = True

@@ -29,6 +29,8 @@ class Leg:
         self.read_error: OSError | None = None
         # It hung up while it was not being read.
         self.hung_up = False
+        # It was reset, and what is left of its data will not be forwarded.
+        self.given_up = False
         # It starts small and grows while reads are cheap, so that one busy connection cannot hold up the others.
         self.read_size = 4 * SMALLEST_READ
         # What the poller is watching it for.

@@ -70,10 +70,14 @@ class Pair:
             return
         if leg.unread or leg.ending or leg.interest & READ:  # it waits for us, and not for the other side
             self._give_up_at = now + RESET_PATIENCE
-        else:
-            self._give_up_at = math.inf
-            leg.at_end = True
+            return
+        self._give_up_at = math.inf
+        if leg.at_end:
             self.connection.closed(leg.side, "reset", now)
+        else:
+            # Its last words often say why, so the rest is still read, for the log alone.
+            leg.given_up = True
+            (self.connection.to_upstream if leg is self.client else self.connection.to_client).seal()
 
     def sync(self, now: float) -> None:
         """Write what the core has for each side, pass closes on, and choose what to wait for."""
@@ -145,6 +149,8 @@ class Pair:
             leg.ending = False
             leg.at_end = True
             self._on_end(leg, now)
+            if leg.given_up:  # after a FIN, a read does not tell of the reset
+                connection.closed(leg.side, "reset", now)
 
     def _on_end(self, leg: Leg, now: float) -> None:
         tls, error = leg.tls, leg.read_error
@@ -193,7 +199,7 @@ class Pair:
                 interest = WRITE
             if leg.at_end or leg.ending:
                 pass
-            elif not (other_is_full or leg.unread or self._is_swamped(leg)):
+            elif not leg.unread and (not (other_is_full or self._is_swamped(leg)) or leg.given_up):
                 interest |= READ
             elif interest == 0 and not leg.hung_up and not leg.unread:
                 interest = HANG_UP
