@@ -96,6 +96,24 @@ def test_a_client_certificate_that_passes_through_under_tls_1_2(start, watch, ce
     assert ("which" in found.summary) == (flaw != "foreign") and "lack of one" not in text_of(found)
 
 
+@pytest.mark.parametrize("version", ["TLSv1.2", "TLSv1.3"])
+def test_an_openssl_server_that_wants_our_certificate_is_named(start, through, certs, server, version):
+    bind = f"ssl crt {certs.server.bundle} ca-file {certs.ca} verify required alpn h2 ssl-max-ver {version}"
+    strict = start(HAProxy(server.address, mode="tcp", bind=bind))
+    proxy, client = through(strict.address, cacert=certs.ca, no_probe=True)
+    fails(client.unary, ECHO, timeout=10)
+    proxy.expect("client-cert-rejected", cause="own-cert-missing")
+    assert "CN=server" in proxy.wait_for("connection_close").upstream_tls.certificate.subject
+
+
+def test_the_same_alert_for_want_of_a_shared_cipher_is_not_taken_for_that(start, through, certs, server):
+    bind = f"ssl crt {certs.server.bundle} alpn h2 ssl-max-ver TLSv1.2 ciphers ECDHE-ECDSA-AES128-CCM"
+    odd = start(HAProxy(server.address, mode="tcp", bind=bind))
+    proxy, client = through(odd.address, cacert=certs.ca, no_probe=True)
+    fails(client.unary, ECHO, timeout=10)
+    proxy.expect("tls-handshake-failed", "handshake_failure")
+
+
 @pytest.mark.parametrize("flaw", BAD)
 def test_a_server_s_certificate_is_shown_without_a_probe(start, through, certs, flaw):
     identity = BAD[flaw](certs)

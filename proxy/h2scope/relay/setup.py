@@ -172,7 +172,7 @@ class Setup:
                 pass
             except ssl.SSLError as error:
                 self._note_other_protocol(leg, heard)
-                if isinstance(error, ssl.SSLCertVerificationError) and session.shown:
+                if session.shown:
                     facts.certificate = describe_certificate(tls.first_certificate(session.shown[4:]))
                 raise SetupFailed(leg.side, "error", note_failure(facts, leg.side, error)) from None
             finally:
