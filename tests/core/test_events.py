@@ -162,3 +162,12 @@ def test_the_published_schemas_are_current(subject, capsys):
     print_schema(subject)
     published = Path(__file__).parents[2] / f"docs/schemas/{subject}.json"
     assert capsys.readouterr().out == published.read_text(), f"run: h2scope schema {subject} > {published}"
+
+
+@pytest.mark.parametrize(("first", "routine"), [("client", True), ("upstream", False)])
+def test_a_tls_alert_that_only_answers_the_other_side_s_close_is_routine(talk, first, routine):
+    [link] = talk.playback.scope.links.values()
+    link.upstream.tls = events.TlsFacts(mode="terminated", negotiated=True, alert="decode_error", alert_value=50)
+    talk.wire.close(first)
+    talk.wire.close("upstream" if first == "client" else "client")
+    assert [close.routine for close in talk.playback.events("connection_close")] == [routine]

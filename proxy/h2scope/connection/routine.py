@@ -3,7 +3,7 @@
 from h2scope import events
 from h2scope.events import EndKind, Sender, Side
 from h2scope.state.endings import is_at_deadline
-from h2scope.state.link import Link
+from h2scope.state.link import Link, Peer
 from h2scope.state.stream import Stream
 from h2scope.wire import codes
 
@@ -85,10 +85,19 @@ def goaway_is_routine(side: Side, code: int, debug: str, refused: int, idle: boo
 
 def close_is_routine(link: Link, streams_cut: int) -> bool:
     client, upstream = link.client, link.upstream
-    for tls in (client.tls, upstream.tls):
-        if tls is not None and (tls.error or tls.alert_value):
-            return False
+    if _tls_failed(link, client, upstream) or _tls_failed(link, upstream, client):
+        return False
     if link.closed_by == "client":
         return True
     refused_unheard = client.bytes > 0 and upstream.bytes == 0 and not link.joined_late
     return link.closed_by == "upstream" and link.closed_how == "fin" and not streams_cut and not refused_unheard
+
+
+def _tls_failed(link: Link, peer: Peer, other: Peer) -> bool:
+    if peer.speaks == "tls" and other.speaks in ("h2", "http1"):
+        return True
+    tls = peer.tls
+    if tls is None or not (tls.error or tls.alert_value):
+        return False
+    # OpenSSL answers a close that lacks close_notify with an alert, however well the session went.
+    return not (tls.mode == "terminated" and peer.bytes > 0 and link.closed_by == other.side)
