@@ -51,7 +51,8 @@ CLOSED = Symptom("The connection was closed", {
 NO_TRAILERS = Symptom("The response stopped without a status", {
     timeouts.STREAM_TIMEOUT: "It comes after a round silence.",
     goaways.CONNECTION_CUT: "A GOAWAY follows.",
-    timeouts.MISSING_TRAILERS: "It is neither of these.",
+    reaching.BACKEND_DOWN: "The HTTP status is 502 or 503, which gRPC's C core can miss on a streaming call.",
+    timeouts.MISSING_TRAILERS: "It is none of these.",
 })
 WEB_ANSWER = Symptom("The answer was not gRPC", {
     reaching.BACKEND_DOWN: "The HTTP status is 502 or 503.",
