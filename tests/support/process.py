@@ -96,7 +96,10 @@ class Process:
         self.popen.send_signal(number)
 
     def pause(self) -> None:
+        """Returns once every thread has stopped. On a busy machine, some would go on serving for a while."""
         self.signal(signal.SIGSTOP)
+        if self.running:
+            os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
 
     def resume(self) -> None:
         self.signal(signal.SIGCONT)
