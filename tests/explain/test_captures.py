@@ -1,8 +1,10 @@
 """Captures made from the recordings, whole and spoilt in every way that real ones are."""
 
 import gzip
+import multiprocessing
 import random
 import tracemalloc
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
 
@@ -386,19 +388,19 @@ def test_the_busiest_connections_are_let_go_when_memory_runs_short(read, monkeyp
     assert [frame[1:] for frame in frames_of(found)] == [frame[1:] for frame in frames_of(read(pcap(WHOLE))[1])]
 
 
+def resets_and_peak_memory(path):
+    tracemalloc.start()
+    entries = replay.Replay(Source(path), (), False, memory.MemoryGauge())
+    return sum(entry.event.event == "rst_stream" for entry in entries), tracemalloc.get_traced_memory()[1]
+
+
 def test_what_waited_behind_a_gap_is_given_out_bit_by_bit(tmp_path):
     *start, _, rest = segments(
         [Step(0, 1, "client", data, None) for data in (frames.PREFACE, b"lost", frames.rst_stream(1, 8) * 4500)],
         size=60_000,
     )
     (path := tmp_path / "gap.pcap").write_bytes(pcap([*start, rest]))
-    tracemalloc.start()
-    try:
-        resets = sum(
-            entry.event.event == "rst_stream"
-            for entry in replay.Replay(Source(str(path)), (), False, memory.MemoryGauge())
-        )
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    # In a process of its own, since what earlier tests left running or growing would be counted too.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        resets, peak = pool.submit(resets_and_peak_memory, str(path)).result()
     assert resets == 4500 and peak < 1 << 20
