@@ -91,10 +91,11 @@ class Model {
   /** A connection can fail with no event of its own saying so, as when a client gives up on a handshake. */
   addBlame({ blames, pointers, place, tone, finding }) {
     for (const { connection: key, conn, stream, time } of blames ? pointers : []) {
-      if (stream || this.connections.get(key)?.failed) continue;
+      const known = this.connections.get(key);
+      if (stream || (known?.failed && !onlyHungUp(known))) continue;
       const connection = Object.assign(this.connection(key, conn, place, time), { failed: true });
       connection.reallyFailed = !finding.injected;
-      const look = { shape: "status", tone, title: finding.kind, text: finding.summary, failure: true };
+      const look = { shape: "status", tone, title: finding.kind, text: finding.summary, failure: true, isBlame: true };
       connection.marks.push({ serial: finding.id, time, event: finding, place, ...look });
     }
   }
@@ -173,10 +174,16 @@ function failedCalls({ tally, streams }) {
   return calls > 0 && `${tally.is_exact ? "" : "at least "}${plural(calls, "failed call")}`;
 }
 
+/** Its one failure is a FIN before any call, which says less than a finding does. */
+function onlyHungUp({ marks, ending }) {
+  const close = ending?.event;
+  return close?.how === "fin" && !close.calls && !close.rule && marks.every((mark) => !mark.failure || mark === ending);
+}
+
 /** The event that says most of how a connection or a stream fared. */
 function tellingMark(row) {
   if (row.type === "stream") return row.ending;
-  const failure = row.marks.find((mark) => mark.failure);
+  const failure = row.marks.find((mark) => mark.isBlame) ?? row.marks.find((mark) => mark.failure);
   const title = failedCalls(row);
   if (failure || !title) return failure ?? row.marks.find((mark) => mark.shape === "goaway") ?? row.ending;
   return { title, tone: row.reallyFailed ? "bad" : "injected", failure: true, event: {} };
