@@ -89,9 +89,24 @@ def test_only_so_much_is_put_off():
     scene, arrears = Scene(), Arrears(never)
     scene.dial().read()
     admitted = sum(arrears.admit(scene.wires[0].connection, "client", PING, scene.now) for _ in range(10_000))
-    assert admitted == 16_384 // len(PING) and arrears.is_nearly_full()
+    assert admitted == 512 and arrears.is_nearly_full()
     arrears.catch_up()
     assert scene.wires[0].link.client.pings == admitted and not arrears.is_nearly_full()
+
+
+def test_a_storm_of_resets_is_not_put_off_though_it_is_small():
+    scene, reset = Scene(), frames.rst_stream(1, codes.CANCEL)
+    scene.dial().read()
+    assert admits(scene, data=reset * 100) and not admits(scene, data=reset * 300)
+
+
+@pytest.mark.parametrize("kind", [frames.DATA, frames.HEADERS, 0xEE])
+def test_only_whole_frames_are_put_off(kind):
+    scene, data = Scene(), frames.frame(kind, 0, 1, PING * 2)
+    scene.dial().read()
+    assert admits(scene, data=data) and not admits(scene, data=data[:-1])
+    scene.wires[0].send("client", data[: -len(PING)])
+    assert not admits(scene)
 
 
 class Relayed:

@@ -90,7 +90,7 @@ class Connection:
             self.scope.buffers.make_room(now)
 
     def only_watches(self, side: Side) -> bool:
-        """Whether what `side` sends goes out at once and unchanged. Receiving alone never puts an end to that."""
+        """Whether what `side` sends goes out at once and unchanged. Receiving whole frames never ends that."""
         return self._injector is None and self.link.closed_by is None and self._inspector.is_passing(side == "client")
 
     def witness(self, side: Side, data: bytes, now: float) -> None:

@@ -81,9 +81,9 @@ class Inspector:
         return len(data)
 
     def is_passing(self, from_client: bool) -> bool:
-        """Whether HTTP/2 is under way, and all that this side has sent has been taken from its gate."""
+        """Whether HTTP/2 is under way, this side is between frames, and all of them have been taken from its gate."""
         direction = self._requests if from_client else self._responses
-        return direction is not None and self._upstream_opening is None and not direction.holds_back()
+        return direction is not None and self._upstream_opening is None and direction.is_at_rest()
 
     def held_bytes(self) -> int:
         held = 0 if self._joiner is None else self._joiner.held_bytes()

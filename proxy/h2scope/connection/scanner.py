@@ -16,6 +16,22 @@ _EVENT_EFFORT: Final = 4
 _HEADER_BYTES_AN_EFFORT: Final = 256
 
 
+def _effort_of_frame(kind: int, length: int) -> int:
+    if kind == frames.RST_STREAM or kind == frames.GOAWAY:
+        return _EVENT_EFFORT
+    return 1 if kind == frames.DATA else 1 + length // _HEADER_BYTES_AN_EFFORT
+
+
+def effort_of_whole_frames(data: bytes) -> int:
+    """0 if `data`, which begins with a frame, ends inside one."""
+    at, effort, size = 0, 0, len(data)
+    while at + frames.HEADER_SIZE <= size:
+        length = frames.read_u24(data, at)
+        effort += _effort_of_frame(data[at + 3], length)
+        at += frames.HEADER_SIZE + length
+    return effort if at == size else 0
+
+
 class FrameScanner:
     """A subclass gives the frames meaning. In its handlers the frame is `self.data[self.start : self.end]`."""
 
@@ -71,8 +87,8 @@ class FrameScanner:
     def can_inject(self) -> bool:
         return self.opened and not self.mid_frame()
 
-    def holds_back(self) -> bool:
-        return (self._pending is not None and not self._pending_forwarded) or not self.gate.is_idle()
+    def is_at_rest(self) -> bool:
+        return self._pending is None and not self.mid_frame() and self.gate.is_idle()
 
     def pending_bytes(self) -> int:
         return 0 if self._pending is None else len(self._pending)
@@ -85,11 +101,7 @@ class FrameScanner:
         at += self._body_left + self._padding_left
         while effort > 0 and at + frames.HEADER_SIZE <= size:
             length = frames.read_u24(data, at)
-            kind = data[at + 3]
-            if kind == frames.RST_STREAM or kind == frames.GOAWAY:
-                effort -= _EVENT_EFFORT
-            else:
-                effort -= 1 if kind == frames.DATA else 1 + length // _HEADER_BYTES_AN_EFFORT
+            effort -= _effort_of_frame(data[at + 3], length)
             at += frames.HEADER_SIZE + length
         return size if effort > 0 else min(size, at)
 
