@@ -85,11 +85,14 @@ def test_nothing_overtakes_bytes_that_have_yet_to_be_written():
     assert not admits(scene) and admits(scene, "upstream")
 
 
-def test_only_so_much_is_put_off():
+@pytest.mark.parametrize(
+    ("data", "most"), [(PING, 512), (PING + frames.frame(0xEE, 0, 0, bytes(998)), 16)], ids=["effort", "bytes"]
+)
+def test_only_so_much_is_put_off(data, most):
     scene, arrears = Scene(), Arrears(never)
     scene.dial().read()
-    admitted = sum(arrears.admit(scene.wires[0].connection, "client", PING, scene.now) for _ in range(10_000))
-    assert admitted == 512 and arrears.is_nearly_full()
+    admitted = sum(arrears.admit(scene.wires[0].connection, "client", data, scene.now) for _ in range(10_000))
+    assert admitted == most and arrears.is_nearly_full()
     arrears.catch_up()
     assert scene.wires[0].link.client.pings == admitted and not arrears.is_nearly_full()
 
