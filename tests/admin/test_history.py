@@ -100,6 +100,19 @@ def test_each_renewal_is_noted_once_and_only_the_latest_are_kept():
     assert [renewal["number"] for renewal in noted(0)] == list(range(2, KEPT + 2))
 
 
+def test_renewals_are_sampled_often_only_while_there_are_some():
+    now, renewed = 100.0, []
+    dialect = SimpleNamespace(renewals=lambda since: [(at, {}) for at in renewed if at > since])
+    renewals = Renewals(SimpleNamespace(dialects=[dialect], clock=lambda: now))
+    assert renewals.pause() == 1
+    renewed.append(now)
+    renewals.sample()
+    now += 59
+    assert renewals.pause() == 0.25
+    now += 2
+    assert renewals.pause() == 1
+
+
 def test_a_rare_failure_outlives_a_flood_that_differs_only_in_its_method_or_text():
     log = Log()
     rare = [log.call(0, 1, "/a.B/Put", status="UNAVAILABLE")]

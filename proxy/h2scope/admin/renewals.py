@@ -10,6 +10,9 @@ from h2scope.admin.context import AdminContext
 from h2scope.admin.messages import object_with_list, to_json
 
 SAMPLE_SECONDS = 0.25
+# Each sample interrupts the relay, so there are fewer while nothing has been renewed for a minute.
+QUIET_SAMPLE_SECONDS = 1.0
+_QUIET_AFTER = 60.0
 KEPT = 5000
 
 
@@ -22,11 +25,14 @@ class Renewals:
 
     async def keep_sampling(self) -> None:
         while True:
-            await trio.sleep(SAMPLE_SECONDS)
+            await trio.sleep(self.pause())
             try:
                 self.sample()
             except Exception as error:
                 self._context.scope.internal_error("renewals", error, self._context.clock())
+
+    def pause(self) -> float:
+        return SAMPLE_SECONDS if self._context.clock() - self._sampled_at < _QUIET_AFTER else QUIET_SAMPLE_SECONDS
 
     def sample(self) -> None:
         for at, fields in [one for dialect in self._context.dialects for one in dialect.renewals(self._sampled_at)]:
