@@ -70,9 +70,10 @@ MEASURES = {
 }
 # fmt: on
 CLOCKS = ("idle", "response", "request", "age")
+_READERS = {name: measure.read for name, measure in MEASURES.items() if measure.read}
 
 
 def readings_of(call: AboutCall, *names: str) -> dict[str, float]:
     """Of these measures, or of all: those that apply and are known."""
-    readings = ((name, read(call)) for name in names or MEASURES if (read := MEASURES[name].read))
-    return {name: value for name, value in readings if value and math.isfinite(value)}
+    readers = [(name, _READERS[name]) for name in names if name in _READERS] if names else _READERS.items()
+    return {name: value for name, read in readers if (value := read(call)) and math.isfinite(value)}

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict, deque
+from collections.abc import Sequence
 
 from h2scope.diagnosis.contrast import Traits
 from h2scope.diagnosis.rows import Rows
@@ -25,6 +26,9 @@ class Samples:
         # By listener and measure, the success that went furthest; and by listener and method, the latest.
         self._furthest: dict[str, dict[str, Traits]] = defaultdict(dict)
         self._flawed: Recent[float] = Recent(_MOST_FLAWS)
+        # The latest call's header names, which the next one most likely repeats, and the unusual ones among them.
+        self._names: Sequence[bytes] = ()
+        self._unusual: frozenset[bytes] = frozenset()
 
     def keep(self, call: Succeeded) -> None:
         if call.place.rule is not None:
@@ -41,7 +45,10 @@ class Samples:
 
     def traits(self, call: AboutCall) -> Traits:
         names = call.header_names[:_MOST_HEADERS]
-        return Traits.of(call, frozenset(name[:64] for name in names if not self._rows.shows(USUAL_HEADER, name)))
+        if names != self._names:
+            self._unusual = frozenset(name[:64] for name in names if not self._rows.shows(USUAL_HEADER, name))
+            self._names = names
+        return Traits.of(call, self._unusual)
 
     def successes(self, listener: str, now: float) -> list[Traits]:
         """Oldest first."""
