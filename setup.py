@@ -36,6 +36,7 @@ HOT_MODULES = [
     "systems/etcd/trail.py",
     "connection/gate.py",
     "app/backlog.py",
+    "app/loop_health.py",
     "connection/observer.py",
     "outputs/census.py",
     "outputs/facets.py",
@@ -48,6 +49,7 @@ HOT_MODULES = [
     "relay/closing.py",
     "relay/dialer.py",
     "relay/errands.py",
+    "relay/host.py",
     "relay/leg.py",
     "relay/pair.py",
     "relay/pump.py",
@@ -56,6 +58,7 @@ HOT_MODULES = [
     "relay/sockets.py",
     "relay/tls_session.py",
     "relay/turns.py",
+    "rules/book.py",
     "state/buffers.py",
     "state/frame_ring.py",
     "state/ledger.py",
@@ -124,8 +127,9 @@ def extensions():
         return []
     if sys.platform == "linux":
         for extension in made:
-            # Otherwise no compiled function is inlined, in case another library replaces it.
-            extension.extra_compile_args = [*extension.extra_compile_args, "-fno-semantic-interposition"]
+            # Otherwise no compiled function is inlined, in case another library replaces it, and each
+            # call into Python goes through a stub.
+            extension.extra_compile_args = [*extension.extra_compile_args, "-fno-semantic-interposition", "-fno-plt"]
     return made
 
 

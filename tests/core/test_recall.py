@@ -37,10 +37,12 @@ def test_an_ended_call_outlasts_one_tidying_but_not_two():
 
 
 @pytest.mark.parametrize("count", [0, 3, RING_SIZE, 2 * RING_SIZE + 5])
-def test_the_latest_frame_headers_come_back_as_they_were(count):
+@pytest.mark.parametrize("a_read", [1, 3, 100])
+def test_the_latest_frame_headers_come_back_as_they_were(count, a_read):
     ring = FrameRing()
     added = [
-        (0x7FFFFFFF - 70_001 * n, 255 - n, n, 0xFFFFFF - 777 * n, PROXY_TO_CLIENT, n // 3 / 7) for n in range(count)
+        (0x7FFFFFFF - 70_001 * n, 255 - n, n, 0xFFFFFF - 777 * n, PROXY_TO_CLIENT, n // a_read / 7)
+        for n in range(count)
     ]
     for header in added:
         ring.add(*header)

@@ -115,7 +115,7 @@ class App(Station):
 
     def _start_tasks(self, nursery: trio.Nursery) -> None:
         timer = TurnTimer(self._tally)
-        trio.lowlevel.add_instrument(timer)
+        timer.follow_trio()
         on_lag = partial(watch_relay, self._tally, self._pulse, self._reactor.pump, self.scope.usage)
         nursery.start_soon(self._reactor.run, timer.end_turn, LagTimer(self._tally, on_lag).run)
         nursery.start_soon(self._every, _SWEEP_INTERVAL, self._sweep)

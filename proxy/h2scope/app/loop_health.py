@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from typing import Final, cast
 
 import trio
 
@@ -14,19 +15,22 @@ from h2scope.state.observations import Stalled
 from h2scope.state.scope import Scope
 from h2scope.state.usage import Usage
 
-_TICKS_A_SECOND = 10
-_TICK = 1 / _TICKS_A_SECOND
+_TICKS_A_SECOND: Final = 10
+_TICK: Final = 1 / _TICKS_A_SECOND
 # Pauses of this length that take up half of that time are starvation, and so is each that follows on a stall.
-_SHORTEST_PAUSE = 0.35
-_STARVED_WITHIN = 3.0
+_SHORTEST_PAUSE: Final = 0.35
+_STARVED_WITHIN: Final = 3.0
 
 
-class TurnTimer(trio.abc.Instrument):
+class TurnTimer:
     """In CPU time, so that a busy machine is not taken for a pause of ours. The lag shows that."""
 
     def __init__(self, tally: Tally) -> None:
         self._pauses = tally.pauses
         self._began = time.thread_time()
+
+    def follow_trio(self) -> None:
+        trio.lowlevel.add_instrument(cast("trio.abc.Instrument", self))
 
     def before_io_wait(self, timeout: float) -> None:
         self.end_turn()
@@ -90,14 +94,6 @@ class LagTimer:
                 self._tally.pauses.append(0.0)
                 self._tally.waits.append({})
         return self._due - now
-
-
-async def watch_loop(tally: Tally) -> None:
-    """Where there is no relay."""
-    trio.lowlevel.add_instrument(TurnTimer(tally))
-    timer = LagTimer(tally)
-    while True:
-        await trio.sleep(timer.run())
 
 
 def watch_relay(tally: Tally, pulse: Pulse, pump: Pump, usage: Usage, lag: float) -> None:

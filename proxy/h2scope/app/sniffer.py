@@ -10,7 +10,7 @@ import trio
 
 from h2scope import events
 from h2scope.app.inlet import Inlet
-from h2scope.app.loop_health import watch_loop
+from h2scope.app.loop_health import LagTimer, TurnTimer
 from h2scope.app.memory import memory_limit
 from h2scope.app.station import Station, scope_of
 from h2scope.builtin import CATALOGUE
@@ -86,7 +86,7 @@ class Sniffer(Station):
             async with trio.open_nursery() as nursery:
                 self._announce(self._make_ready([]))
                 self._start_tasks(nursery)
-                nursery.start_soon(watch_loop, self._tally)
+                nursery.start_soon(self._watch_loop)
                 task_status.started()
                 try:
                     await self._read_to_the_end()
@@ -116,6 +116,12 @@ class Sniffer(Station):
             ports = " on port " + ", ".join(map(str, self._ports)) if self._ports else ""
             notes.append(f"The capture has no TCP connection{ports}, so it says nothing about any server's health.")
         return notes + ([self._inlet.remark] if self._inlet.remark else [])
+
+    async def _watch_loop(self) -> None:
+        TurnTimer(self._tally).follow_trio()
+        timer = LagTimer(self._tally)
+        while True:
+            await trio.sleep(timer.run())
 
     async def _read_to_the_end(self) -> None:
         inlet = self._inlet

@@ -406,7 +406,8 @@ class Calls:
         elif not stream.grpc:
             route.outcomes[stream.http_status // 100] += 1
         else:
-            route.outcomes[status if status < len(route.outcomes) else codes.UNKNOWN] += 1
+            outcome = status if status < len(route.outcomes) else codes.UNKNOWN
+            route.outcomes[outcome] = route.outcomes[outcome] + 1
         # It is no error when the client ends a stream that never ends otherwise.
         self._scope.usage.count(link, stream, status != codes.OK and not (stream.long_lived and is_routine), now)
         if status == codes.OK and not may_have_failed and (stream.http_status < 400 or stream.message == ""):

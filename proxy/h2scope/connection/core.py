@@ -95,8 +95,12 @@ class Connection:
 
     def witness(self, side: Side, data: bytes, now: float) -> None:
         """Like `receive`, for bytes that were forwarded without it since it `only_watches`."""
-        self.receive(side, data, now)
-        self.data_to_send("upstream" if side == "client" else "client")
+        gate = self.to_upstream if side == "client" else self.to_client
+        gate.is_bypassed = True
+        try:
+            self.receive(side, data, now)
+        finally:
+            gate.is_bypassed = False
 
     def closed(self, side: Side, how: CloseKind, now: float, error: str | None = None) -> None:
         """A side sent FIN, or its socket was reset or failed. A reset can follow a FIN."""

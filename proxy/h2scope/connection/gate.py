@@ -11,10 +11,14 @@ class Gate:
         self.shaper: Shaper | None = None
         # Set while an editor takes frames and has changed none.
         self.order: Order | None = None
+        # What is pushed meanwhile has already gone round it.
+        self.is_bypassed = False
         self._ready: list[bytes] = []
         self._shut = False
 
     def push(self, data: bytes, now: float) -> None:
+        if self.is_bypassed:
+            return
         order = self.order
         if order is not None:
             data = order.write(data)
@@ -83,5 +87,5 @@ class Gate:
 
     def shut(self) -> None:
         """What is ready still goes; nothing else will."""
-        self._shut = True
+        self.seal()
         self.shaper = None

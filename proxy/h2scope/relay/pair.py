@@ -55,7 +55,8 @@ class Pair:
             leg.flush()
         if events != WRITE:
             if leg.interest & READ:
-                self._read(leg, now, hurried)
+                if self._read(leg, now, hurried) and events == READ:
+                    return
             elif events & (ERROR | HANG_UP):
                 self._on_hang_up(leg, events & ERROR != 0 or leg.write_error is not None, now)
         self.sync(now)
@@ -106,12 +107,13 @@ class Pair:
         if not hurried:
             self._work_on(leg, now)
 
-    def _read(self, leg: Leg, now: float, hurried: bool) -> None:
+    def _read(self, leg: Leg, now: float, hurried: bool) -> bool:
+        """True if it went straight out again, which leaves nothing to `sync`."""
         data = b""
         try:
             data = leg.read()
         except BlockingIOError:
-            return
+            return False
         except OSError as error:
             leg.read_error = error.with_traceback(None)
         if leg is self._reset_leg:
@@ -121,10 +123,11 @@ class Pair:
             if not hurried:
                 self._arrears.catch_up()
                 self._work_on(leg, now)
-            return
-        plain = leg.plaintext_of(data)
-        if not (hurried or leg.ending) and self._arrears.admit(self.connection, leg.side, plain, now):
-            (self.upstream if leg is self.client else self.client).write(plain)
+            return False
+        plain, other = leg.plaintext_of(data), self.upstream if leg is self.client else self.client
+        is_admitted = not (hurried or leg.ending) and self._arrears.admit(self.connection, leg.side, plain, now)
+        if is_admitted:
+            other.write(plain)
         else:
             self.take_in(leg, plain, now, hurried)
         if len(data) >= SMALLEST_READ:
@@ -134,6 +137,7 @@ class Pair:
                 leg.read_size = max(SMALLEST_READ, int(len(data) * TURN / spent))
             elif len(data) == leg.read_size and spent < TURN / 2 and not leg.unread:
                 leg.read_size = min(LARGEST_READ, 2 * leg.read_size)
+        return is_admitted and other.backlog_bytes == 0 and leg.backlog_bytes == 0
 
     def _work_on(self, leg: Leg, now: float) -> None:
         connection, data = self.connection, leg.unread
@@ -199,7 +203,7 @@ class Pair:
                 interest = WRITE
             if leg.at_end or leg.ending:
                 pass
-            elif not leg.unread and (not (other_is_full or self._is_swamped(leg)) or leg.given_up):
+            elif not leg.unread and self._may_read(leg, other_is_full):
                 interest |= READ
             elif interest == 0 and not leg.hung_up and not leg.unread:
                 interest = HANG_UP
@@ -213,6 +217,10 @@ class Pair:
         else:
             self._poller.modify(leg.fd, interest)
         leg.interest = interest
+
+    def _may_read(self, leg: Leg, other_is_full: bool) -> bool:
+        """What a side that was given up still has is only logged, so it needs no room."""
+        return leg.given_up or not (other_is_full or self._is_swamped(leg))
 
     def _is_full(self, gate: Gate) -> bool:
         return gate.shaped_bytes() > 0 and (gate.full() or self.connection.scope.buffers.is_tight())

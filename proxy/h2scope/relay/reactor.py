@@ -17,8 +17,6 @@ from h2scope.relay.turns import WorkLine
 from h2scope.rules.book import RuleBook
 from h2scope.state.scope import Scope
 
-# While traffic flows, trio's own sockets and timers wait this long, as a scrape does.
-_SLICE = 0.01
 STOPPING = "h2scope is stopping"
 
 
@@ -70,7 +68,7 @@ class Reactor:
             # Only while traffic flows does the pump wait for it by itself, and never while a trio task does.
             may_wait = is_busy and not self.pump.errands.awaiting_host and host.is_at_rest()
             if may_wait and not self.shares_the_loop:
-                is_busy = self._run_slices(host, end_turn, tick)
+                is_busy = host.give_way_to(self.pump, end_turn, tick)
             else:
                 is_busy = self.pump.run_slice(0.0) or (is_busy and not may_wait)
             until_tick = tick()
@@ -80,15 +78,6 @@ class Reactor:
             seconds = min(until_tick, self.pump.next_deadline() - monotonic())
             with trio.move_on_after(max(0.0, seconds)) as self._sleep:
                 await trio.lowlevel.wait_readable(self._poller.fileno())
-
-    def _run_slices(self, host: Host, end_turn: Callable[[], None], tick: Callable[[], float]) -> bool:
-        """Until trio is needed. False if the traffic has stopped."""
-        while self.pump.run_slice(_SLICE):
-            if self.pump.errands.awaiting_host or host.wants_turn():
-                return True
-            end_turn()
-            tick()
-        return False
 
     def _retire(self, pair: Pair) -> None:
         for leg in (pair.client, pair.upstream):

@@ -70,8 +70,8 @@ class Timing:
         while seconds > reach and bucket < BUCKETS - 1:
             bucket += 1
             reach += reach
-        self.calls[bucket] += 1
-        self.seconds[bucket] += seconds
+        self.calls[bucket] = self.calls[bucket] + 1
+        self.seconds[bucket] = self.seconds[bucket] + seconds
         if seconds >= QUICK:
             return seconds > self._long_seconds if opened_at < self._long_until else len(self.long) < _MOST_KEPT
         if now - self._marked_at >= QUICK and len(self.quick_at) < _MOST_KEPT:

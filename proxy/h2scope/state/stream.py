@@ -13,6 +13,7 @@ STATUS_COUNT: Final = 17
 # Of one route's successes in a second, diagnosis is shown the first few, and some more if they stand out.
 _FIRST_SAMPLES: Final = 8
 _MOST_SAMPLES: Final = 24
+_NO_NAMES: Final[list[bytes]] = []
 
 
 class Route:
@@ -83,7 +84,7 @@ class Route:
         bucket = 0
         while bucket < len(DURATION_BUCKETS) and seconds > DURATION_BUCKETS[bucket]:
             bucket += 1
-        self.durations[bucket] += 1
+        self.durations[bucket] = self.durations[bucket] + 1
         self.duration_sum += seconds
 
 
@@ -184,7 +185,7 @@ class Stream:
         self.crowd = 0
         self.authority = ""
         self.verb = b""
-        self.header_names: list[bytes] = []
+        self.header_names = _NO_NAMES
         self.traceparent = b""
         self.request_id = b""
         # Its share of `Link.kept`, leaving out incomplete messages.
