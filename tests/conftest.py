@@ -1,6 +1,7 @@
 """Fixtures for the peers in tests/support, and the rule for a peer that is missing."""
 
 import contextlib
+import gc
 import os
 import random
 from collections import Counter
@@ -66,10 +67,21 @@ def pytest_runtest_call(item):
         Playback.made.clear()
 
 
+@contextlib.contextmanager
+def _no_full_collections():
+    """Late in a run one takes over a second, and a proxy in this process rightly reports that it stood still."""
+    usual = gc.get_threshold()
+    gc.set_threshold(*usual[:2], 1 << 30)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
 @pytest.fixture
 def start():
     """`start(Nginx(etcd.address))` enters any peer or client, and leaves it when the test ends."""
-    with contextlib.ExitStack() as stack:
+    with _no_full_collections(), contextlib.ExitStack() as stack:
         yield stack.enter_context
 
 
