@@ -1,6 +1,8 @@
 """Reads that are forwarded before they are inspected: the same bytes come out, and the same events are logged."""
 
+import contextlib
 import random
+import socket
 
 import msgspec
 import pytest
@@ -8,6 +10,9 @@ import pytest
 from h2scope.api import Proxy
 from h2scope.connection.core import Connection
 from h2scope.relay.arrears import Arrears
+from h2scope.relay.leg import Leg
+from h2scope.relay.pair import Pair
+from h2scope.relay.poller import READ, WRITE, new_poller
 from h2scope.version import COMPILED
 from h2scope.wire import codes, frames
 from tests.support import recordings
@@ -110,6 +115,29 @@ def test_only_whole_frames_are_put_off(kind):
     assert admits(scene, data=data) and not admits(scene, data=data[:-1])
     scene.wires[0].send("client", data[: -len(PING)])
     assert not admits(scene)
+
+
+@pytest.mark.parametrize("sender", ["client", "upstream"])
+def test_a_small_read_that_is_not_taken_stops_the_reading_until_it_is(start, sender):
+    scene, arrears, legs, peers = Scene(), Arrears(never), {}, {}
+    for side in ("client", "upstream"):
+        ours, peers[side] = map(start, socket.socketpair())
+        ours.setblocking(False)
+        legs[side] = Leg(side, ours, scene.scope.buffers)
+    scene.dial().read()
+    pair = Pair(scene.wires[0].connection, *legs.values(), start(contextlib.closing(new_poller())), arrears)
+    pair.sync(scene.now)
+    source, sink, sent = legs[sender], legs[other(sender)], 0
+    while not sink.backlog:
+        arrears.catch_up()
+        assert admits(scene, sender)
+        sent += peers[sender].send(PING)
+        pair.on_ready(source.fd, READ, scene.now, False)
+    assert (source.interest & READ, sink.interest) == (0, READ | WRITE)
+    arrived = read_exactly(peers[sink.side], sent - sink.backlog_bytes)
+    pair.on_ready(sink.fd, WRITE, scene.now, False)
+    assert (source.interest, sink.interest) == (READ, READ)
+    assert arrived + read_exactly(peers[sink.side], sent - len(arrived)) == PING * (sent // len(PING))
 
 
 class Relayed:
