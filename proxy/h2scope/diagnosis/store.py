@@ -80,6 +80,11 @@ def _as_injected(verdict: Verdict) -> Verdict:
     return dataclasses.replace(verdict, summary=summary, evidence=evidence, confidence=confidence, candidates=())
 
 
+def _call_key(conn: int, stream: int) -> int:
+    """One object in place of three, since thousands of these outlive a storm."""
+    return conn << 32 | stream
+
+
 def weight(finding: Finding) -> tuple[int, int]:
     return _SEVERITIES.index(finding.severity), _CONFIDENCES.index(finding.confidence)
 
@@ -129,7 +134,7 @@ class FindingStore:
         # Least recently seen first.
         self._entries: dict[_Identity, _Kept] = {}
         self._by_id: dict[str, _Kept] = {}
-        self._explained_calls: dict[tuple[int | None, int | None], Finding] = {}
+        self._explained_calls: dict[int, _Kept] = {}
 
     def all(self) -> list[Finding]:
         """Oldest first."""
@@ -168,7 +173,8 @@ class FindingStore:
 
     def explaining(self, conn: int | None, stream: int | None) -> Finding | None:
         """The finding that a recent call's ending went into."""
-        return self._explained_calls.get((conn, stream))
+        entry = None if conn is None or stream is None else self._explained_calls.get(_call_key(conn, stream))
+        return None if entry is None else entry.finding
 
     def add(self, verdict: Verdict, now: float) -> None:
         verdict = self._at_home(verdict)
@@ -202,7 +208,7 @@ class FindingStore:
         entry.expires_at = now + (verdict.lasts or verdict.cause.lasts)
         entry.follows, entry.rule = verdict.cause.follows or entry.follows, verdict.rule
         if verdict.conn is not None and verdict.stream is not None:
-            self._explained_calls[verdict.conn, verdict.stream] = entry.finding
+            self._explained_calls[_call_key(verdict.conn, verdict.stream)] = entry
             if len(self._explained_calls) > _REMEMBERED_CALLS:
                 del self._explained_calls[next(iter(self._explained_calls))]
         if incident is not None:

@@ -1,6 +1,7 @@
 """Counts of every event, whether or not the archive still holds it: over time, and for each connection."""
 
 import math
+from array import array
 from collections import OrderedDict
 from dataclasses import dataclass
 
@@ -25,21 +26,28 @@ class Series:
 
     def __init__(self, number: int, favours_recent: bool) -> None:
         self.number = number
-        self.cells: list[Cell] = []
+        # Three numbers to a cell. As objects, they would outlive each storm in the middle of its memory.
+        self._flat = array("d")
         # The number of the latest event that changed it.
         self.changed = 0
         self._favours_recent = favours_recent
         self._grain = _FINEST
 
+    @property
+    def cells(self) -> list[Cell]:
+        flat = self._flat
+        return [(flat[at], flat[at + 1], int(flat[at + 2])) for at in range(0, len(flat), 3)]
+
     def add(self, at: float, room: int) -> None:
-        cells = self.cells
-        if cells and cells[-1][1] <= at < cells[-1][0] + self._grain:
-            cells[-1] = (cells[-1][0], at, cells[-1][2] + 1)
+        flat = self._flat
+        if flat and flat[-2] <= at < flat[-3] + self._grain:
+            flat[-2] = at
+            flat[-1] += 1
             return
-        cells.append((at, at, 1))
-        if len(cells) > room:
+        flat.extend((at, at, 1))
+        if len(flat) // 3 > room:
             self._merge(at)
-            while len(self.cells) > room * 3 // 4:
+            while len(self._flat) // 3 > room * 3 // 4:
                 self._grain *= 2
                 self._merge(at)
 
@@ -53,7 +61,7 @@ class Series:
             else:
                 merged.append(cell)
                 limit = first + self._grain * (1 + max(0.0, now - last) * self._favours_recent)
-        self.cells = merged
+        self._flat = array("d", [number for cell in merged for number in cell])
 
 
 @dataclass(slots=True)

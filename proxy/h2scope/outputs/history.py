@@ -14,18 +14,35 @@ from h2scope.outputs.census import Census
 from h2scope.outputs.facets import facets_of, kind_of
 from h2scope.state.scope import Scope
 
-# An event's number, counted from 1 without gaps, and its JSON. Unlike a record, it costs the collector nothing.
+# An event's number, counted from 1 without gaps, and its JSON.
 Entry = tuple[int, bytes]
 
 ENTRY_OVERHEAD = 128
 ROUTINE_SHARE = 0.25
 MOST_KINDS = 512
 FIRST_OF_A_KIND = 25
+_NUMBER_BYTES = 8
+
+
+def _pack(number: int, line: bytes = b"") -> bytes:
+    """An entry is kept as one object, which sorts by its number.
+
+    A tuple and a number would be made among the small objects of a storm, and keep their memory from other uses.
+    """
+    return number.to_bytes(_NUMBER_BYTES, "big") + line
+
+
+def _number_of(packed: bytes) -> int:
+    return int.from_bytes(packed[:_NUMBER_BYTES], "big")
+
+
+def _size_of(packed: bytes) -> int:
+    return len(packed) - _NUMBER_BYTES + ENTRY_OVERHEAD
 
 
 class _Shelf:
     def __init__(self) -> None:
-        self.entries: deque[Entry] = deque()
+        self.entries: deque[bytes] = deque()
         self.size = 0
 
 
@@ -39,13 +56,13 @@ class _Pool:
         self._free = budget
         self._batch = min(budget // 32, 1 << 15)
 
-    def add(self, entry: Entry, *kinds: object) -> None:
+    def add(self, entry: bytes, *kinds: object) -> None:
         """Each of `kinds` is broader than the one before, and stands in for it once there are too many."""
         for tier, kind in enumerate(kinds, 1):
             if kind in self.shelves or len(self.shelves) < tier * MOST_KINDS:
                 break
         shelf = self.shelves.get(kind) or self.shelves.setdefault(kind, _Shelf())
-        size = len(entry[1]) + ENTRY_OVERHEAD
+        size = _size_of(entry)
         shelf.entries.append(entry)
         shelf.size += size
         self._free -= size
@@ -65,11 +82,11 @@ class _Pool:
             entries = shelf.entries
             while shelf.size > level and entries and self._free < self._batch:
                 place = min(self._firsts, len(entries) // 2)
-                number, line = entries[place]
+                entry = entries[place]
                 del entries[place]
-                shelf.size -= len(line) + ENTRY_OVERHEAD
-                self._free += len(line) + ENTRY_OVERHEAD
-                self.highest_forgotten = max(self.highest_forgotten, number)
+                shelf.size -= _size_of(entry)
+                self._free += _size_of(entry)
+                self.highest_forgotten = max(self.highest_forgotten, _number_of(entry))
 
 
 class Archive:
@@ -87,7 +104,7 @@ class Archive:
     def keep(self, event: events.Event, at: float = 0.0, run: str = "") -> None:
         """`at` is its Unix time, and `run` tells its proxy's runs apart."""
         self.last += 1
-        facets, entry = facets_of(event), (self.last, events.encode(event))
+        facets, entry = facets_of(event), _pack(self.last, events.encode(event))
         self.census.add(self.last, event, facets, at, run)
         if is_routine(event):
             self._routine.add(entry, type(event))
@@ -109,18 +126,19 @@ class Archive:
 
     def after(self, number: int, most: int) -> list[Entry]:
         """The next events that are still held, in order. A gap in their numbers is what was forgotten."""
+        start = _pack(min(max(number, 0), self.last) + 1)
         rests = [
-            islice(entries, bisect_left(entries, (number + 1,)), None)
+            islice(entries, bisect_left(entries, start), None)
             for entries in self._shelves()
-            if entries and entries[-1][0] > number
+            if entries and entries[-1] >= start
         ]
-        return list(islice(heapq.merge(*rests), most))
+        return [(_number_of(entry), entry[_NUMBER_BYTES:]) for entry in islice(heapq.merge(*rests), most)]
 
     def get(self, number: int) -> events.Event | None:
         found = self.after(number - 1, 1)
         return events.decode(found[0][1]) if found and found[0][0] == number else None
 
-    def _shelves(self) -> list[deque[Entry]]:
+    def _shelves(self) -> list[deque[bytes]]:
         return [shelf.entries for pool in (self._routine, self._notable) for shelf in pool.shelves.values()]
 
 

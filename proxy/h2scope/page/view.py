@@ -97,7 +97,7 @@ class View:
     def series(self, after: int = 0) -> Iterator[Counted]:
         """Those that an event after this number has changed, as they are now, however late they are read."""
         changed = [
-            (series.number, *key, series.cells.copy())
+            (series.number, *key, series.cells)
             for key, series in self.archive.census.series.items()
             if series.changed > after
         ]
