@@ -58,6 +58,9 @@ def test_real_etcd_gives_the_bogus_ttl_while_its_leader_moves(etcd_cluster, star
             stop.set()
         for asker in askers:
             asker.result()
+    # The last answers may all have been made in the old term, and the proxy learns of a new one only from traffic.
+    for client in proxied.values():
+        client.call(STATUS)
 
     invalid = finding(proxy, "lease-ttl-invalid")
     assert not invalid["injected"]
